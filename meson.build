@@ -1,0 +1,29 @@
+project(
+  'hawser',
+  'c',
+  version: '1.0.0',
+  license: 'BSD-2-Clause',
+  meson_version: '>= 1.0.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DHAWSER_VERSION="@0@"'.format(meson.project_version()),
+  '-Wformat=2',
+  '-Wmissing-prototypes',
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wundef',
+  '-Wvla',
+  language: 'c',
+)
+
+ibverbs_dep = dependency('libibverbs')
+threads_dep = dependency('threads')
+
+public_inc = include_directories('include')
+
+subdir('src')

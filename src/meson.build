@@ -1,0 +1,4 @@
+src_inc = include_directories('.')
+
+subdir('util')
+subdir('rsocket')

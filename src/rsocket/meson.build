@@ -1,0 +1,1 @@
+rsocket_sources = files('poll.c')

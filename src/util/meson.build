@@ -1,0 +1,13 @@
+libutil = static_library(
+  'hawser-util',
+  files('log.c', 'parse.c', 'settings.c', 'sockaddr.c'),
+  include_directories: [public_inc, src_inc],
+  dependencies: threads_dep,
+  gnu_symbol_visibility: 'hidden',
+)
+
+util_dep = declare_dependency(
+  link_with: libutil,
+  include_directories: [public_inc, src_inc],
+  dependencies: threads_dep,
+)
