@@ -2,6 +2,7 @@
 #include "util/sockaddr.h"
 
 #include <arpa/inet.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 
