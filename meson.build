@@ -27,3 +27,4 @@ threads_dep = dependency('threads')
 public_inc = include_directories('include')
 
 subdir('src')
+subdir('tests')

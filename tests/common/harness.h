@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What every Check suite shares: its main(), and the device that it runs on. */
+#pragma once
+
+#include <check.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each test program defines this, and no main(). */
+Suite *test_suite(void);
+
+/* "rxe", "siw", "soft" or "hardware"; "" in a host test or a guest-only one. */
+const char *test_device(void);
+bool test_device_is(const char *kind);
+
+/* Whether the device under test is siw or an iWARP adapter. */
+bool test_device_is_iwarp(void);
+
+/* Addresses of the device under test. Only hardware may lack an IPv6 one, which gives NULL. */
+const char *test_address(void);
+const char *test_address6(void);
+
+/* The device's address in @family, with @port in host order. */
+struct sockaddr_storage test_sockaddr(int family, uint16_t port);
+
+/* Check can select a group of tests but not one test, so tcase_add_*() pass through a filter. */
+void test_add_if_selected(TCase *group, const TTest *test, int signal, int exit_status, int start,
+			  int end);
+#define _tcase_add_test test_add_if_selected
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,185 @@
+# shellcheck shell=bash
+# The library of test scripts: cases reported as TAP, and processes that never outlive their case.
+# docs/testing.md has an example.
+
+# Seconds that any one wait may take. It is long because emulated and busy machines are slow.
+patience=60
+
+# From the runner.
+declare -x TEST_SOURCE TEST_BUILD TEST_DEVICE TEST_TRANSPORT TEST_ADDRESS TEST_ADDRESS6 TEST_NETDEV
+
+tap_count=0
+tap_failed=0
+tap_folder=$(mktemp -d -t hawser-test.XXXXXX)
+trap 'rm -rf "$tap_folder"' EXIT
+mkfifo "$tap_folder/silence"
+
+# The process ids of what the running case has started, by name.
+declare -A pids
+
+# check DESCRIPTION COMMAND...: one case. COMMAND runs in a subshell under `set -e`, with an empty
+# folder in $scratch. If it fails, its output and that of all it started are shown.
+check() {
+	local status file
+
+	# shellcheck disable=SC2053 # a pattern
+	[[ $1 == ${TEST_CASE:-*} ]] || return 0
+	scratch=$tap_folder/$((++tap_count))
+	mkdir "$scratch"
+	(
+		set -eE
+		trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
+		trap tap_stop_all EXIT
+		"${@:2}"
+	) >"$scratch/case.out" 2>&1 </dev/null
+	status=$?
+	if ((status == 0)); then
+		echo "ok $tap_count - $1"
+		return
+	fi
+	tap_failed=1
+	echo "not ok $tap_count - $1"
+	for file in "$scratch"/*.out; do
+		tail -n 40 "$file" | awk -v name="${file##*/}" '{ print "# " name ": " $0 }'
+	done
+}
+
+# skip DESCRIPTION REASON: a case that needs something optional.
+skip() {
+	echo "ok $((++tap_count)) - $1 # SKIP $2"
+}
+
+# The last line of every script, which gives it its exit status.
+finish() {
+	echo "1..$tap_count"
+	return "$tap_failed"
+}
+
+fail() {
+	echo "$*" >&2
+	exit 1
+}
+
+# start NAME COMMAND...: runs COMMAND in the background, in a process group of its own, with its
+# output and errors in $scratch/NAME.out.
+start() {
+	: >"$scratch/$1.out"
+	set -m
+	"${@:2}" >>"$scratch/$1.out" 2>&1 &
+	pids[$1]=$!
+	set +m
+}
+
+# start_server NAME COMMAND...: starts one of our tools and waits until it says that it listens.
+# Sets $port to the port that it names.
+start_server() {
+	start "$@"
+	wait_for "$1" has_output "$1" 'listening on [^ ]+( port ([0-9]+))?'
+	port=${BASH_REMATCH[2]}
+}
+
+# await NAME [STATUS]: waits for NAME to exit with STATUS, which is 0, a number or "nonzero".
+await() {
+	local status=0
+
+	wait_until has_exited "$1"
+	wait "${pids[$1]}" || status=$?
+	[[ $status == "${2:-0}" || (${2-} == nonzero && $status != 0) ]] ||
+		fail "$1 exited with $status, not ${2:-0}"
+}
+
+# run NAME COMMAND...: runs COMMAND, which must succeed.
+run() {
+	start "$@"
+	await "$1"
+}
+
+# run_failing NAME COMMAND...: runs COMMAND, which must give up by itself: no crash, no signal.
+run_failing() {
+	local status=0
+
+	start "$@"
+	wait_until has_exited "$1"
+	wait "${pids[$1]}" || status=$?
+	((status > 0 && status < 64)) || fail "$1 exited with $status, which is no ordinary failure"
+}
+
+# stop NAME [SIGNAL]: ends NAME and its children, and waits until it has gone.
+stop() {
+	kill "-${2:-TERM}" -- "-${pids[$1]}"
+	wait_until has_exited "$1"
+}
+
+# expect_output NAME REGEX
+expect_output() {
+	has_output "$@" || fail "$1 did not print /$2/"
+}
+
+# wait_until COMMAND...: repeats COMMAND until it succeeds.
+wait_until() {
+	local deadline=$((SECONDS + patience))
+
+	until "$@"; do
+		((SECONDS < deadline)) || fail "gave up waiting for: $*"
+		# Starting sleep(1) costs the guest more than the pause.
+		read -r -t 0.05 <>"$tap_folder/silence" || true
+	done
+}
+
+# wait_for NAME COMMAND...: as wait_until, but fails at once if NAME exits first.
+wait_for() {
+	wait_until tap_met_or_exited "$@"
+}
+
+# Sets $port to one below the ephemeral range that no TCP socket listens on.
+new_port() {
+	port=$((10000 + SRANDOM % 20000))
+	! tcp_listens "$port" || new_port
+}
+
+# Conditions, for wait_until and wait_for.
+
+has_exited() {
+	! kill -0 "${pids[$1]}" 2>/dev/null
+}
+
+# has_output NAME REGEX: matches line by line, and leaves the groups in BASH_REMATCH.
+has_output() {
+	local line
+
+	while IFS= read -r line; do
+		[[ ! $line =~ $2 ]] || return 0
+	done <"$scratch/$1.out"
+	return 1
+}
+
+# tcp_listens PORT
+tcp_listens() {
+	local pattern
+
+	printf -v pattern ':%04X 0+:0000 0A ' "$1"
+	grep -Eqs "$pattern" /proc/net/tcp /proc/net/tcp6
+}
+
+# rdma_listens PORT: asks the kernel, for programs that print nothing when they are ready.
+rdma_listens() {
+	[[ $(rdma resource show cm_id state LISTEN src-port "$1") ]]
+}
+
+tap_met_or_exited() {
+	local exited=false
+
+	! has_exited "$1" || exited=true
+	"${@:2}" && return
+	! $exited || fail "$1 exited before: ${*:2}"
+	return 1
+}
+
+tap_stop_all() {
+	local pid
+
+	for pid in "${pids[@]}"; do
+		kill -KILL -- "-$pid" || true
+		wait "$pid" || true
+	done 2>/dev/null
+}
