@@ -3,6 +3,7 @@ tests = []
 all_devices = ['rxe', 'siw', 'hardware']
 
 subdir('common')
+subdir('sockets')
 
 # Host tests go to Meson. All of them go to the manifest that scripts/test reads, where a line is:
 # name, place, builds, time limit and the command's words, with tabs between.
