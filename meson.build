@@ -27,4 +27,5 @@ threads_dep = dependency('threads')
 public_inc = include_directories('include')
 
 subdir('src')
+subdir('tools')
 subdir('tests')

@@ -1,0 +1,26 @@
+cm_dep = is_variable('librdmacm_dep') ? librdmacm_dep : dependency('librdmacm')
+
+tools_common = static_library(
+  'tools-common',
+  files('common/address.c', 'common/batch.c', 'common/cli.c', 'common/cm.c', 'common/hub.c'),
+  dependencies: [util_dep, cm_dep, ibverbs_dep],
+)
+
+tools_dep = declare_dependency(
+  link_with: tools_common,
+  include_directories: include_directories('.'),
+  dependencies: [util_dep, cm_dep, ibverbs_dep],
+)
+
+# Under any prefix, an installed tool runs on the library installed with it.
+tools_rpath = '$ORIGIN/..' / get_option('libdir')
+
+# The classic tools, each built as tools/NAME.
+classic_tools = {
+  'rping': files('rping/client.c', 'rping/main.c', 'rping/server.c'),
+  'ucmatose': files('ucmatose.c'),
+}
+
+foreach name, sources : classic_tools
+  executable(name, sources, dependencies: tools_dep, install: true, install_rpath: tools_rpath)
+endforeach

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "rping.h"
+
+#define FIRST_LETTER 'A'
+#define LETTERS ('z' - 'A' + 1)
+
+static void await_event(struct hub *hub, enum rdma_cm_event_type wanted)
+{
+	struct notice notice = next_notice(hub);
+
+	if (notice.kind != NOTICE_EVENT)
+		die("the other end is not rping: it spoke first");
+	if (notice.event.event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
+		if (cm_ready_qp(notice.link->id, notice.link->qp) ||
+		    rdma_establish(notice.link->id))
+			cm_die_connecting(notice.link->id);
+	} else if (notice.event.event != wanted) {
+		die("%s", cm_explain(&notice.event).text);
+	}
+}
+
+static void connect_link(struct hub *hub, struct link *link, const struct rdma_addrinfo *address)
+{
+	struct rdma_conn_param parameters;
+
+	link->id = cm_create_id(hub->channel, link, RDMA_PS_TCP);
+	cm_resolve_address(link->id, address, CM_RESOLVE_TIMEOUT);
+	await_event(hub, RDMA_CM_EVENT_ADDR_RESOLVED);
+	cm_resolve_route(link->id, CM_RESOLVE_TIMEOUT);
+	await_event(hub, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	if (!open_link(hub, link, 2, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE, &parameters))
+		_exit(EXIT_FAILURE);
+	parameters.private_data = address->ai_connect;
+	parameters.private_data_len = address->ai_connect_len;
+	if (rdma_connect(link->id, &parameters))
+		cm_die_connecting(link->id);
+	await_event(hub, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+/* Offers @text to the server, and waits for its go-ahead. */
+static void advertise(struct hub *hub, struct link *link, const char *text, uint64_t ping)
+{
+	const struct advertisement offer = {
+		.address = htobe64((uintptr_t)text),
+		.key = htobe32(link->mr->rkey),
+		.length = htobe32(options.size),
+	};
+	struct notice notice;
+
+	memcpy(link->buffer + OUTBOX, &offer, sizeof(offer));
+	if (link_send(link, OUTBOX, sizeof(offer), (struct ibv_send_wr){ .opcode = IBV_WR_SEND }))
+		die_errno("ping %" PRIu64 ": cannot send", ping);
+	do {
+		notice = next_notice(hub);
+		if (notice.kind == NOTICE_EVENT)
+			die("ping %" PRIu64 ": %s", ping, cm_explain(&notice.event).text);
+
+		const char *problem = take_completion(link, &notice.completion);
+
+		if (problem)
+			die("ping %" PRIu64 ": %s", ping, problem);
+	} while (notice.completion.opcode != IBV_WC_RECV);
+}
+
+static void compose(char *text, uint64_t ping)
+{
+	uint32_t i = snprintf(text, options.size, "rdma-ping-%" PRIu32 ": ", (uint32_t)ping);
+
+	for (uint64_t letter = ping; i < options.size - 1; i++, letter++)
+		text[i] = FIRST_LETTER + letter % LETTERS;
+	text[i] = '\0';
+}
+
+void run_client(struct hub *hub, const struct rdma_addrinfo *address)
+{
+	struct link link = { 0 };
+
+	connect_link(hub, &link, address);
+
+	char *source = link.buffer + TEXT, *sink = source + options.size;
+
+	for (uint64_t ping = 0; ping < options.count || !options.count; ping++) {
+		compose(source, ping);
+		advertise(hub, &link, source, ping);
+		advertise(hub, &link, sink, ping);
+		if (options.validate && memcmp(source, sink, options.size))
+			die("ping %" PRIu64 " came back changed", ping);
+		print_text("ping data", sink, options.size);
+	}
+	rdma_disconnect(link.id);
+	link_close(hub, &link);
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * One ping: the client advertises its source, the server reads it and says "go ahead", the client
+ * advertises its sink, the server writes the text there and says "go ahead" again.
+ */
+#pragma once
+
+#include "common/address.h"
+#include "common/hub.h"
+
+/* Big-endian. A go-ahead has the same size, and any content. */
+struct advertisement {
+	uint64_t address;
+	uint32_t key;
+	uint32_t length;
+};
+
+/* Offsets in a link's buffer. A client has its sink after its text. */
+enum {
+	INBOX = 0,
+	OUTBOX = sizeof(struct advertisement),
+	TEXT = 2 * sizeof(struct advertisement),
+};
+
+struct options {
+	struct address_query query;
+	uint32_t size;
+	uint64_t count; /* 0 for no end */
+	bool verbose, validate, debug, persistent, own_qp;
+};
+
+extern struct options options;
+
+void run_client(struct hub *hub, const struct rdma_addrinfo *address);
+
+/* Returns whether its one client was served in full; never, with -P. */
+bool run_server(struct hub *hub, const struct rdma_addrinfo *address);
+
+/* hub_wait() without limit, traced under -d. Skips what neither end needs to act on. */
+struct notice next_notice(struct hub *hub);
+
+/* Opens @link with room for @texts texts, and fills @parameters. Returns false, having said why. */
+bool open_link(struct hub *hub, struct link *link, unsigned int texts, unsigned int access,
+	       struct rdma_conn_param *parameters);
+
+/* Checks a completion, and renews the receive that it used. Returns NULL, or what is wrong. */
+const char *take_completion(struct link *link, const struct ibv_wc *completion);
+
+/* Prints a ping's text under -v. */
+void print_text(const char *label, const char *text, size_t size);

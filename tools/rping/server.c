@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Each client is a small state machine, so that one thread serves any number of them. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "rping.h"
+#include "util/sockaddr.h"
+
+enum phase {
+	AWAITING_SOURCE,
+	READING,
+	AWAITING_SINK,
+	WRITING,
+	FINISHED,
+	FAILED
+};
+
+struct session {
+	struct link link; /* first, so that a link is its session */
+	enum phase phase;
+	uint64_t ping;
+	uint32_t length; /* of what was read */
+};
+
+static enum phase give_up(const struct session *session, const char *cause)
+{
+	complain("ping %" PRIu64 " from %s: %s", session->ping,
+		 sockaddr_format(rdma_get_peer_addr(session->link.id)).text, cause);
+	return FAILED;
+}
+
+static enum phase post(struct session *session, size_t offset, uint32_t length,
+		       struct ibv_send_wr request, enum phase next)
+{
+	if (link_send(&session->link, offset, length, request))
+		return give_up(session, strerror(errno));
+	return next;
+}
+
+static enum phase go_ahead(struct session *session, enum phase next)
+{
+	return post(session, OUTBOX, sizeof(struct advertisement),
+		    (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, next);
+}
+
+static enum phase follow_advertisement(struct session *session)
+{
+	const struct advertisement *offer = (void *)(session->link.buffer + INBOX);
+	uint32_t length = be32toh(offer->length);
+	struct ibv_send_wr request = { .wr.rdma = { be64toh(offer->address),
+						    be32toh(offer->key) } };
+
+	if (session->phase == AWAITING_SOURCE) {
+		if (length > options.size)
+			return give_up(session, "the client's -S is larger than the server's");
+		session->length = length;
+		request.opcode = IBV_WR_RDMA_READ;
+		return post(session, TEXT, length, request, READING);
+	}
+	if (session->phase != AWAITING_SINK)
+		return give_up(session, "the client spoke out of turn");
+
+	uint32_t text = strnlen(session->link.buffer + TEXT, session->length);
+
+	text = min(text + 1, session->length);
+	if (length < text)
+		return give_up(session, "the client offered too little room for its own text");
+	request.opcode = IBV_WR_RDMA_WRITE;
+	return post(session, TEXT, text, request, WRITING);
+}
+
+static enum phase after_completion(struct session *session, const struct ibv_wc *completion)
+{
+	const char *problem = take_completion(&session->link, completion);
+
+	if (problem)
+		return give_up(session, problem);
+	switch (completion->opcode) {
+	case IBV_WC_RECV:
+		return follow_advertisement(session);
+	case IBV_WC_RDMA_READ:
+		print_text("server ping data", session->link.buffer + TEXT, session->length);
+		return go_ahead(session, AWAITING_SINK);
+	case IBV_WC_RDMA_WRITE:
+		session->ping++;
+		return go_ahead(session, AWAITING_SOURCE);
+	default:
+		return session->phase;
+	}
+}
+
+static enum phase after_event(struct session *session, const struct rdma_cm_event *event)
+{
+	if (event->event == RDMA_CM_EVENT_ESTABLISHED)
+		return session->phase;
+	if (event->event != RDMA_CM_EVENT_DISCONNECTED) {
+		complain("%s", cm_explain(event).text);
+		return FAILED;
+	}
+	rdma_disconnect(session->link.id);
+	if (session->phase != AWAITING_SOURCE)
+		return give_up(session, "the client left in the middle of it");
+	return FINISHED;
+}
+
+static enum phase accept_client(struct hub *hub, struct session *session, struct rdma_cm_id *id)
+{
+	struct rdma_conn_param parameters;
+
+	session->link.id = id;
+	/* iWARP needs remote write access to where an RDMA read lands. */
+	if (!open_link(hub, &session->link, 1, IBV_ACCESS_REMOTE_WRITE, &parameters))
+		return FAILED;
+	if ((options.own_qp && cm_ready_qp(id, session->link.qp)) || rdma_accept(id, &parameters))
+		return give_up(session, strerror(errno));
+	return AWAITING_SOURCE;
+}
+
+bool run_server(struct hub *hub, const struct rdma_addrinfo *address)
+{
+	struct rdma_cm_id *listener = cm_create_id(hub->channel, NULL, RDMA_PS_TCP);
+	enum phase outcome = AWAITING_SOURCE;
+	bool engaged = false;
+
+	cm_bind(listener, address->ai_src_addr);
+	cm_listen(listener);
+	while (options.persistent || outcome < FINISHED) {
+		struct notice notice = next_notice(hub);
+		struct session *session = (struct session *)notice.link;
+
+		if (notice.kind == NOTICE_COMPLETION) {
+			outcome = after_completion(session, &notice.completion);
+		} else if (session) {
+			outcome = after_event(session, &notice.event);
+		} else if (notice.event.event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+			die("%s", cm_explain(&notice.event).text);
+		} else if (engaged) {
+			rdma_reject(notice.event.id, NULL, 0);
+			rdma_destroy_id(notice.event.id);
+			continue;
+		} else {
+			engaged = !options.persistent;
+			session = allocate(1, sizeof(*session));
+			outcome = accept_client(hub, session, notice.event.id);
+		}
+		session->phase = outcome;
+		if (outcome >= FINISHED) {
+			link_close(hub, &session->link);
+			free(session);
+		}
+	}
+	rdma_destroy_id(listener);
+	return outcome == FINISHED;
+}
