@@ -101,14 +101,19 @@ static void release_by_connecting(struct scene *scene, struct task *task)
 	connect_to(scene->address);
 }
 
-static void release_by_reading(struct scene *scene, struct task *task)
+static void discard_input(int fd, int64_t since)
 {
 	char buf[32 * 1024];
 
+	if (sk_recv(fd, buf, sizeof(buf), MSG_DONTWAIT) <= 0)
+		keep_waiting(since, "the sender to finish");
+}
+
+static void release_by_reading(struct scene *scene, struct task *task)
+{
 	scene->enough = true;
 	for (int64_t since = now_ms(); !task->done;)
-		if (sk_recv(scene->other, buf, sizeof(buf), MSG_DONTWAIT) <= 0)
-			keep_waiting(since, "the sender to get room");
+		discard_input(scene->other, since);
 }
 
 enum {
@@ -241,7 +246,8 @@ START_TEST(cancelled_call_leaves_the_socket_usable)
 	must(sk_close(scene.fd));
 	/* The cancelled call must not have kept the connection open. */
 	if (blockers[_i].stage == stage_stream)
-		await_events(scene.other, POLLRDHUP);
+		for (int64_t since = now_ms(); !(events_now(scene.other) & POLLRDHUP);)
+			discard_input(scene.other, since);
 }
 END_TEST
 
