@@ -266,8 +266,8 @@ void rdma_destroy_event_channel(struct rdma_event_channel *channel);
  * @context: stored in id->context
  * @ps: its port space; RDMA_PS_UDP and RDMA_PS_IPOIB are for UD QPs, the others for RC
  *
- * After a fork, or after a change of credentials if it has no ids, @channel is opened anew under
- * the same descriptor number, which must then be added to any epoll set again.
+ * After a fork, or after a change of credentials if it has no ids, @channel is opened anew, and its
+ * fd changes.
  *
  * Return: 0, or -1 with errno: EINVAL for an unknown port space and, without @channel, the errors
  * of rdma_create_event_channel().

@@ -27,6 +27,11 @@ const struct setting setting_table[SETTING_COUNT] = {
 		.type = SETTING_TYPE_TEXT,
 		.help = "Append the log to this file instead of standard error",
 	},
+	[SETTING_IBACM] = {
+		.name = "HAWSER_IBACM",
+		.type = SETTING_TYPE_TEXT,
+		.help = "Where ibacm listens, if /run does not say: a socket's path, a loopback port, or off",
+	},
 	[SETTING_SOFT_FABRIC] = {
 		.name = "HAWSER_SOFT_FABRIC",
 		.type = SETTING_TYPE_TEXT,

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Event channels: one open descriptor of the kernel's connection manager each. */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+#include <stdatomic.h>
+
+#include "cma/discover.h"
+#include "util/compiler.h"
+
+struct channel {
+	struct rdma_event_channel public;
+	struct kernel_features kernel;
+	atomic_uint references;      /* Its maker's, and one for each id and each reader. */
+	atomic_uint generation;      /* Of the process that opened the descriptor. */
+	atomic_bool closed;          /* By the application, while references remained. */
+	atomic_bool has_user_events; /* Known to; false until a call needs them. */
+};
+
+static inline struct channel *channel_of(struct rdma_event_channel *public)
+{
+	return container_of(public, struct channel, public);
+}
+
+/* -1 once it is closed, because the number may be another file's by then. */
+static inline int channel_fd(const struct channel *channel)
+{
+	return channel->closed ? -1 : channel->public.fd;
+}
+
+int channel_open(struct channel **channel);
+struct channel *channel_get(struct channel *channel);
+void channel_put(struct channel *channel);
+
+bool channel_is_inherited(const struct channel *channel);
+
+/* Swaps @stale_fd, which the kernel refuses since a fork or a setuid, for a new descriptor. */
+int channel_reopen(struct channel *channel, int stale_fd);

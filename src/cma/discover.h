@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Finds and opens the node of the kernel's connection manager, and learns what it can do. */
+#pragma once
+
+#include <stdbool.h>
+
+struct kernel_features {
+	int abi;
+	bool af_ib;
+};
+
+/* Opens the node. Gives a descriptor, or a negative errno. */
+int discover_open(struct kernel_features *features);
+
+/* Whether the kernel behind @fd has WRITE_CM_EVENT, which came with RESOLVE_IB_SERVICE. */
+bool discover_user_events(int fd);
