@@ -3,6 +3,7 @@ src_inc = include_directories('.')
 subdir('util')
 subdir('cma')
 subdir('rsocket')
+subdir('soft')
 
 # That of the librdmacm release whose interface this is, for programs that test for a feature by it.
 interface_version = '1.5.65'

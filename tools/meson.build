@@ -24,3 +24,22 @@ classic_tools = {
 foreach name, sources : classic_tools
   executable(name, sources, dependencies: tools_dep, install: true, install_rpath: tools_rpath)
 endforeach
+
+# A relative way from bindir to libdir lets an installed tree be moved.
+libdir_from_bindir = get_option('libdir')
+foreach step : get_option('bindir').split('/')
+  libdir_from_bindir = '..' / libdir_from_bindir
+endforeach
+if get_option('bindir').startswith('/')
+  libdir_from_bindir = get_option('prefix') / get_option('libdir')
+endif
+
+hawser = executable(
+  'hawser',
+  files('hawser/main.c', 'hawser/run.c'),
+  fault_rules_source,
+  c_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
+  dependencies: tools_dep,
+  install: true,
+  install_rpath: tools_rpath,
+)

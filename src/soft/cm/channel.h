@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the hooks in libc need of the connection manager's character device. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* These take the engine's lock themselves, and return a negative errno on failure. */
+int cm_channel_open(int flags);
+ssize_t cm_channel_write(int fd, const void *command, size_t size);
+
+/* The caller is about to close these descriptors. Takes no lock unless one is a channel. */
+void cm_channels_close(unsigned int first, unsigned int last);
+
+/* Takes no lock, and is safe in a signal handler. */
+bool cm_is_channel(int fd);

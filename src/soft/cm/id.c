@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Ids, their options, and their events. */
+#include "soft/cm/cm.h"
+#include "soft/verbs/device.h"
+
+#define IDS_MAX (1 << 22)
+#define PATH_FLAGS (IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL)
+
+struct table cm_ids = { .limit = IDS_MAX };
+
+struct cm_id *cm_id_new(enum rdma_port_space port_space, enum ibv_qp_type qp_type)
+{
+	struct cm_id *id = calloc(1, sizeof(*id));
+
+	if (!id || table_insert(&cm_ids, id, &id->handle) < 0) {
+		free(id);
+		return NULL;
+	}
+	id->port_space = port_space;
+	id->qp_type = qp_type;
+	list_init(&id->in_channel);
+	list_init(&id->events);
+	list_init(&id->memberships);
+	timer_init(&id->timer, cm_expire);
+	return id;
+}
+
+static void join_channel(struct cm_id *id, struct cm_channel *channel)
+{
+	list_remove(&id->in_channel);
+	list_append(&channel->ids, &id->in_channel);
+	id->channel = channel;
+}
+
+void cm_event_free(struct cm_event *event)
+{
+	mailbox_remove(&event->id->channel->mailbox, &event->in_channel);
+	list_remove(&event->in_id);
+	free(event);
+}
+
+void cm_id_destroy(struct cm_id *id)
+{
+	port_release(&id->port);
+	cm_hang_up(id);
+	cm_leave_all(id);
+	list_for_each_safe(struct cm_event, event, &id->events, in_id) {
+		if (event->child)
+			cm_id_destroy(event->child);
+		cm_event_free(event);
+	}
+	list_remove(&id->in_channel);
+	table_remove(&cm_ids, id->handle);
+	free(id);
+}
+
+int cm_refuse_state(const struct cm_id *id, const char *action)
+{
+	static const char *const states[] = {
+		[CM_IDLE] = "is not bound",
+		[CM_BOUND] = "is bound",
+		[CM_ADDRESS_RESOLVED] = "has an address but no route",
+		[CM_ROUTE_RESOLVED] = "has a route",
+		[CM_LISTENING] = "is listening",
+		[CM_REQUEST_SENT] = "is connecting",
+		[CM_REQUEST_RECEIVED] = "has a request to answer",
+		[CM_REPLY_SENT] = "has accepted",
+		[CM_REPLY_RECEIVED] = "has a response to confirm",
+		[CM_ESTABLISHED] = "is connected",
+		[CM_DISCONNECT_SENT] = "is disconnecting",
+		[CM_DISCONNECT_RECEIVED] = "was disconnected",
+		[CM_ENDED] = "has no connection any more",
+	};
+
+	return fail(EINVAL, "soft: cannot %s: CM id %#x %s", action, id->handle, states[id->state]);
+}
+
+struct cm_event *cm_raise(struct cm_id *id, enum rdma_cm_event_type type, int status)
+{
+	static struct cm_event discarded;
+	struct cm_event *event = id->uid ? calloc(1, sizeof(*event)) : NULL;
+
+	if (!event) {
+		if (id->uid)
+			log_error("soft: no memory for event %d of CM id %#x", type, id->handle);
+		return &discarded;
+	}
+	event->id = id;
+	event->response.uid = id->uid;
+	event->response.id = id->handle;
+	event->response.event = type;
+	event->response.status = (uint32_t)status;
+	list_append(&id->events, &event->in_id);
+	mailbox_put(&id->channel->mailbox, &event->in_channel);
+	return event;
+}
+
+void cm_unplug(void)
+{
+	table_for_each(struct cm_id, id, &cm_ids)
+	{
+		if (!id->has_device)
+			continue;
+		cm_hang_up(id);
+		port_release(&id->port);
+		id->removed = true;
+		cm_raise(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0);
+	}
+}
+
+/*
+ * The child must not speak for the parent's ids, so they lose their ports and peers. They stay
+ * until their channel is closed, which costs a fork nothing if an exec follows.
+ */
+void cm_forked(void)
+{
+	table_for_each(struct cm_id, id, &cm_ids)
+	{
+		id->port.claim.count = 0;
+		id->link = NULL;
+		id->has_device = false;
+	}
+	ports_forked();
+	cm_channels_forked();
+}
+
+int cm_create_id(struct cm_call *call)
+{
+	const struct ucma_abi_create_id *command = &call->create;
+	enum ibv_qp_type qp_type = command->ps == RDMA_PS_TCP  ? IBV_QPT_RC
+				   : command->ps == RDMA_PS_IB ? command->qp_type
+							       : IBV_QPT_UD;
+
+	if (cm_space_index(command->ps) < 0)
+		return fail(EINVAL, "soft: there is no port space %#x", command->ps);
+
+	struct cm_id *id = cm_id_new(command->ps, qp_type);
+
+	if (!id)
+		return -ENOMEM;
+	id->uid = command->uid;
+	join_channel(id, call->channel);
+
+	int result = cm_reply(call, command->response, &id->handle, sizeof(id->handle));
+
+	if (result < 0)
+		cm_id_destroy(id);
+	return result;
+}
+
+int cm_destroy_id(struct cm_call *call)
+{
+	uint32_t reported = call->id->events_reported;
+
+	cm_id_destroy(call->id);
+	return cm_reply(call, call->destroy.response, &reported, sizeof(reported));
+}
+
+int cm_migrate_id(struct cm_call *call)
+{
+	struct cm_channel *old = cm_channel_find((int)call->migrate.fd);
+	struct cm_id *id = table_find(&cm_ids, call->migrate.id);
+
+	if (!id)
+		return -ENOENT;
+	if (!old || id->channel != old || old->generation != call->channel->generation)
+		return fail(EINVAL, "soft: CM id %#x is not on channel %u", id->handle,
+			    call->migrate.fd);
+	if (id->removed)
+		return fail(ENXIO, "soft: the device of CM id %#x has been removed", id->handle);
+	join_channel(id, call->channel);
+	list_for_each(struct cm_event, event, &id->events, in_id) {
+		mailbox_remove(&old->mailbox, &event->in_channel);
+		mailbox_put(&id->channel->mailbox, &event->in_channel);
+	}
+	call->header.out = sizeof(id->events_reported);
+	return cm_reply(call, call->migrate.response, &id->events_reported, call->header.out);
+}
+
+/* The channel has already waited for one. */
+int cm_get_event(struct cm_call *call)
+{
+	struct cm_event *event =
+		container_of(call->channel->mailbox.items.next, struct cm_event, in_channel);
+	int result =
+		cm_reply(call, call->get_event.response, &event->response, sizeof(event->response));
+
+	if (result < 0)
+		return result;
+	event->id->events_reported++;
+	if (event->membership)
+		event->membership->events_reported++;
+	if (event->child) {
+		join_channel(event->child, call->channel);
+		event->id->backlog++;
+	}
+	cm_event_free(event);
+	return 0;
+}
+
+int cm_write_event(struct cm_call *call)
+{
+	const struct ucma_abi_write_cm_event *command = &call->write_event;
+
+	if (command->event != RDMA_CM_EVENT_USER && command->event != RDMA_CM_EVENT_INTERNAL)
+		return fail(EINVAL, "soft: programs cannot write event %u", command->event);
+
+	struct cm_event *event = cm_raise(call->id, command->event, (int)command->status);
+
+	memcpy(event->response.param.arg32, &command->param.arg, sizeof(command->param.arg));
+	return 0;
+}
+
+static int set_flag(struct cm_id *id, uint32_t name, bool on)
+{
+	if (name == RDMA_OPTION_ID_REUSEADDR) {
+		if (id->state != CM_IDLE && (!on || id->state == CM_LISTENING))
+			return cm_refuse_state(id, "change REUSEADDR");
+		id->reusable = on;
+		return 0;
+	}
+	if (id->state > CM_BOUND)
+		return cm_refuse_state(id, "change AFONLY");
+	id->family_only = on;
+	id->family_only_set = true;
+	return 0;
+}
+
+static int set_id_option(struct cm_id *id, uint32_t name, const uint8_t *value, size_t size)
+{
+	bool is_byte = name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT;
+	int flag;
+
+	if (name > RDMA_OPTION_ID_ACK_TIMEOUT)
+		return fail(ENOSYS, "soft: there is no CM option %u", name);
+	if (size != (is_byte ? 1 : sizeof(flag)))
+		return fail(EINVAL, "soft: CM option %u does not take %zu bytes", name, size);
+	if (!is_byte) {
+		memcpy(&flag, value, sizeof(flag));
+		return set_flag(id, name, flag);
+	}
+	if (name == RDMA_OPTION_ID_TOS) {
+		id->tos = *value;
+		return 0;
+	}
+	if (cm_is_datagram(id))
+		return fail(EINVAL, "soft: UD has no ACK time-out");
+	id->ack_timeout = *value;
+	id->ack_timeout_set = true;
+	return 0;
+}
+
+/* There is only one way to anywhere, so a path is checked and then not needed. */
+static int set_path(struct cm_id *id, const uint8_t *value, size_t size)
+{
+	struct ibv_path_data path = { 0 };
+
+	if (size % sizeof(path) == 0)
+		for (size_t at = 0; at < size && path.flags != PATH_FLAGS; at += sizeof(path))
+			memcpy(&path, value + at, sizeof(path));
+	if (path.flags != PATH_FLAGS)
+		return fail(EINVAL, "soft: the option has no primary, bidirectional path");
+	if (id->state != CM_ADDRESS_RESOLVED)
+		return cm_refuse_state(id, "set a path");
+	id->state = CM_ROUTE_RESOLVED;
+	id->has_path = true;
+	cm_raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+	return 0;
+}
+
+int cm_set_option(struct cm_call *call)
+{
+	const struct ucma_abi_set_option *command = &call->option;
+	const uint8_t *value = (const uint8_t *)(uintptr_t)command->optval;
+
+	if (!value && command->optlen)
+		return -EFAULT;
+	if (command->level == RDMA_OPTION_ID)
+		return set_id_option(call->id, command->optname, value, command->optlen);
+	if (command->level == RDMA_OPTION_IB && command->optname == RDMA_OPTION_IB_PATH)
+		return set_path(call->id, value, command->optlen);
+	return fail(ENOSYS, "soft: there is no CM option %u at level %u", command->optname,
+		    command->level);
+}

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* What an id tells of its addresses and path, and the attributes that it gives a queue pair. */
+#include "soft/cm/cm.h"
+#include "soft/gid.h"
+#include "soft/verbs/device.h"
+
+#define SELECTOR_EXACT 2
+#define SELECTED(value) (SELECTOR_EXACT << 6 | (value))
+#define PATH_REVERSIBLE 0x80
+
+static uint64_t service_id(const struct cm_id *id, const union sockaddr_any *address)
+{
+	if (address->sa.sa_family == AF_IB)
+		return address->ib.sib_sid;
+	return htobe64((uint64_t)id->port_space << 16 | ntohs(sockaddr_port(&address->sa)));
+}
+
+static struct sockaddr_ib as_gid(const struct cm_id *id, const union sockaddr_any *address)
+{
+	struct sockaddr_ib ib = {
+		.sib_family = AF_IB,
+		.sib_pkey = id->has_device ? htobe16(DEVICE_PKEY) : 0,
+		.sib_sid = service_id(id, address),
+	};
+	union ibv_gid gid = cm_gid_of(address);
+
+	if (address->sa.sa_family == AF_IB)
+		return address->ib;
+	if (id->has_device)
+		memcpy(&ib.sib_addr, &gid, sizeof(gid));
+	return ib;
+}
+
+static int query_addresses(struct cm_call *call, bool gids)
+{
+	const struct cm_id *id = call->id;
+	union sockaddr_any source = id->source;
+	union sockaddr_any dest = id->dest;
+	struct ucma_abi_query_addr_resp reply = { 0 };
+
+	if (call->header.out < offsetof(struct ucma_abi_query_addr_resp, ibdev_index))
+		return -ENOSPC;
+	if (gids) {
+		source.ib = as_gid(id, &id->source);
+		dest.ib = as_gid(id, &id->dest);
+	}
+	reply.src_size = (uint16_t)sockaddr_size(&source.sa);
+	reply.dst_size = (uint16_t)sockaddr_size(&dest.sa);
+	memcpy(&reply.src_addr, &source, reply.src_size);
+	memcpy(&reply.dst_addr, &dest, reply.dst_size);
+	if (id->has_device) {
+		reply.node_guid = htobe64(DEVICE_GUID);
+		reply.ibdev_index = DEVICE_INDEX;
+		reply.port_num = DEVICE_PORT;
+		reply.pkey = htobe16(DEVICE_PKEY);
+	}
+	return cm_reply(call, call->query.response, &reply, sizeof(reply));
+}
+
+static int query_path(struct cm_call *call)
+{
+	const struct cm_id *id = call->id;
+	struct {
+		uint32_t count;
+		uint32_t reserved;
+		struct ibv_path_data data;
+	} reply = {
+		.count = id->has_path,
+		.data.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL,
+		.data.path = {
+			.service_id = service_id(id, id->passive ? &id->source : &id->dest),
+			.dgid = cm_gid_of(&id->dest),
+			.sgid = cm_gid_of(&id->source),
+			.flowlabel_hoplimit = htobe32(CM_HOP_LIMIT),
+			.tclass = id->tos,
+			.reversible_numpath = PATH_REVERSIBLE,
+			.pkey = htobe16(DEVICE_PKEY),
+			.mtu = SELECTED(DEVICE_MTU),
+			.rate = SELECTED(IBV_RATE_100_GBPS),
+			.packetlifetime = SELECTED(CM_PACKET_LIFE),
+		},
+	};
+	size_t head = sizeof(struct ucma_abi_query_path_resp);
+
+	if (call->header.out < head)
+		return -ENOSPC;
+	return cm_reply(call, call->query.response, &reply,
+			id->has_path && call->header.out >= sizeof(reply) ? sizeof(reply) : head);
+}
+
+int cm_query(struct cm_call *call)
+{
+	static const struct ucma_abi_query_ib_service_resp no_services;
+
+	switch (call->query.option) {
+	case UCMA_QUERY_ADDR:
+		return query_addresses(call, false);
+	case UCMA_QUERY_GID:
+		return query_addresses(call, true);
+	case UCMA_QUERY_PATH:
+		return query_path(call);
+	case UCMA_QUERY_IB_SERVICE:
+		if (call->header.out < sizeof(no_services))
+			return -ENOSPC;
+		return cm_reply(call, call->query.response, &no_services, sizeof(no_services));
+	default:
+		return -ENOSYS;
+	}
+}
+
+int cm_query_route(struct cm_call *call)
+{
+	const struct cm_id *id = call->id;
+	struct ucma_abi_query_route_resp reply = { .num_paths = id->has_path };
+	struct ib_user_path_rec *path = &reply.ib_route[0];
+
+	memcpy(&reply.src_addr, &id->source, sizeof(reply.src_addr));
+	memcpy(&reply.dst_addr, &id->dest, sizeof(reply.dst_addr));
+	if (id->has_path)
+		*path = (struct ib_user_path_rec){
+			.reversible = 1,
+			.mtu = DEVICE_MTU,
+			.hop_limit = CM_HOP_LIMIT,
+			.traffic_class = id->tos,
+			.mtu_selector = SELECTOR_EXACT,
+			.rate_selector = SELECTOR_EXACT,
+			.rate = IBV_RATE_100_GBPS,
+			.packet_life_time_selector = SELECTOR_EXACT,
+			.packet_life_time = CM_PACKET_LIFE,
+		};
+	if (id->has_device) {
+		union ibv_gid source = cm_gid_of(&id->source);
+		union ibv_gid dest = cm_gid_of(&id->dest);
+
+		memcpy(path->sgid, &source, sizeof(source));
+		memcpy(path->dgid, &dest, sizeof(dest));
+		path->pkey = htobe16(DEVICE_PKEY);
+		reply.node_guid = htobe64(DEVICE_GUID);
+		reply.ibdev_index = DEVICE_INDEX;
+		reply.port_num = DEVICE_PORT;
+	}
+	return cm_reply(call, call->query.response, &reply, sizeof(reply));
+}
+
+struct ib_uverbs_ah_attr cm_address_vector(const struct cm_id *id, union ibv_gid dest)
+{
+	union ibv_gid source = cm_gid_of(&id->source);
+	struct ib_uverbs_ah_attr attr = {
+		.grh.sgid_index = (uint8_t)max(gid_find(&source), 0),
+		.grh.hop_limit = CM_HOP_LIMIT,
+		.grh.traffic_class = id->tos,
+		.static_rate = IBV_RATE_100_GBPS,
+		.is_global = 1,
+		.port_num = DEVICE_PORT,
+	};
+
+	memcpy(attr.grh.dgid, &dest, sizeof(dest));
+	return attr;
+}
+
+static int connected_attr(const struct cm_id *id, struct ib_uverbs_qp_attr *attr)
+{
+	/* The requester goes by the reply's depths; the responder by the request's, until it
+	 * replies. */
+	bool replied = id->passive && id->state != CM_REQUEST_RECEIVED;
+	uint8_t serves = replied || id->state == CM_REQUEST_SENT ? id->ours.responder_resources
+								 : id->theirs.initiator_depth;
+
+	if (id->state > CM_ESTABLISHED || attr->qp_state < IBV_QPS_INIT ||
+	    attr->qp_state > IBV_QPS_RTS ||
+	    (id->state == CM_REQUEST_SENT && attr->qp_state != IBV_QPS_INIT))
+		return cm_refuse_state(id, "give attributes for that state");
+	if (attr->qp_state == IBV_QPS_INIT) {
+		attr->qp_attr_mask |= IBV_QP_ACCESS_FLAGS;
+		attr->qp_access_flags =
+			IBV_ACCESS_REMOTE_WRITE |
+			(serves ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0);
+	} else if (attr->qp_state == IBV_QPS_RTR) {
+		*attr = (struct ib_uverbs_qp_attr){
+			.qp_attr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
+					IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+					IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+			.qp_state = IBV_QPS_RTR,
+			.ah_attr = cm_address_vector(id, cm_gid_of(&id->dest)),
+			.path_mtu = DEVICE_MTU,
+			.dest_qp_num = id->theirs.qp_num,
+			.rq_psn = id->ours.psn,
+			.max_dest_rd_atomic = serves,
+		};
+	} else {
+		*attr = (struct ib_uverbs_qp_attr){
+			.qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_RETRY_CNT |
+					IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT,
+			.qp_state = IBV_QPS_RTS,
+			.sq_psn = id->theirs.psn,
+			.retry_cnt = id->passive ? id->theirs.retry_count : id->ours.retry_count,
+			.rnr_retry = id->theirs.rnr_retry_count,
+			.max_rd_atomic =
+				replied ? id->ours.initiator_depth : id->theirs.responder_resources,
+			.timeout = id->ack_timeout_set ? id->ack_timeout : CM_PACKET_LIFE + 1,
+		};
+	}
+	return 0;
+}
+
+int cm_init_qp_attr(struct cm_call *call)
+{
+	const struct cm_id *id = call->id;
+	struct ib_uverbs_qp_attr attr = {
+		.qp_attr_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT,
+		.qp_state = call->qp_attr.qp_state,
+		.port_num = DEVICE_PORT,
+	};
+	int result = 0;
+
+	if (attr.qp_state > IBV_QPS_ERR)
+		return fail(EINVAL, "soft: there is no queue pair state %u", attr.qp_state);
+	if (cm_is_datagram(id)) {
+		attr.qp_attr_mask |= IBV_QP_QKEY;
+		attr.qkey = id->ours.qkey ?: RDMA_UDP_QKEY;
+	} else if (id->state < CM_REQUEST_SENT) {
+		attr.qp_attr_mask |= IBV_QP_ACCESS_FLAGS;
+	} else {
+		result = connected_attr(id, &attr);
+	}
+	return result ?: cm_reply(call, call->qp_attr.response, &attr, sizeof(attr));
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "soft/fabric/claim.h"
+
+#include <fcntl.h>
+
+#include "soft/sys.h"
+#include "util/error.h"
+
+#define CLAIM_BITS (CLAIM_SPACE_BITS + CLAIM_SUBJECT_BITS + CLAIM_HOLDER_BITS)
+#define FABRICS ((UINT64_C(1) << (63 - CLAIM_BITS)) - 1)
+
+/*
+ * The locks are on the network namespace's own inode. It reaches exactly as far as the abstract
+ * sockets do, needs no writable directory, and leaves no file behind. A claim only says where to
+ * call: who answers is checked there.
+ */
+#define ANCHOR "/proc/self/ns/net"
+
+static int anchor = -1;
+static uint64_t base;
+
+int claims_open(uint64_t fabric_hash)
+{
+	anchor = open(ANCHOR, O_RDONLY | O_CLOEXEC);
+	if (anchor < 0)
+		return fail_errno("soft: cannot open " ANCHOR);
+	base = fabric_hash % FABRICS << CLAIM_BITS;
+	return 0;
+}
+
+void claims_close(void)
+{
+	sys_close(anchor);
+	anchor = -1;
+}
+
+static int control(int command, short type, struct claim claim, struct flock64 *lock)
+{
+	*lock = (struct flock64){
+		.l_type = type,
+		.l_start = (off64_t)(base + claim.first),
+		.l_len = (off64_t)claim.count,
+	};
+	return fcntl64(anchor, command, lock) == 0 ? 0 : fail_errno("soft: cannot lock " ANCHOR);
+}
+
+int claim_take(struct claim claim)
+{
+	struct flock64 lock;
+
+	return control(F_OFD_SETLK, F_RDLCK, claim, &lock);
+}
+
+void claim_drop(struct claim claim)
+{
+	struct flock64 lock;
+
+	control(F_OFD_SETLK, F_UNLCK, claim, &lock);
+}
+
+/* The kernel names any one lock in a range, so narrow the range until it is the first. */
+static int find_first(struct claim range, struct claim *found)
+{
+	uint64_t start = base + range.first;
+	uint64_t end = start + range.count;
+	struct flock64 lock;
+
+	found->count = 0;
+	while (range.count) {
+		int result = control(F_OFD_GETLK, F_WRLCK, range, &lock);
+
+		if (result < 0 || lock.l_type == F_UNLCK)
+			return result;
+
+		uint64_t first = max((uint64_t)lock.l_start, start);
+		uint64_t last = lock.l_len ? min((uint64_t)lock.l_start + lock.l_len, end) : end;
+
+		*found = (struct claim){ first - base, last - first };
+		range.count = first - start;
+	}
+	return 0;
+}
+
+int claims_scan(struct claim range, int (*visit)(struct claim claim, void *context), void *context)
+{
+	uint64_t end = range.first + range.count;
+	struct claim found;
+
+	for (;;) {
+		int result = find_first(range, &found);
+
+		if (result < 0 || !found.count)
+			return result;
+		result = visit(found, context);
+		if (result)
+			return result;
+		range.first = found.first + found.count;
+		range.count = end - range.first;
+	}
+}

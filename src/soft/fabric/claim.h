@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Facts that all processes of a fabric can look up, and that end with the process that stated them.
+ * Each is a range of numbers, held as a shared byte-range lock.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A number is a space, a subject within it, and a holder, which is usually a node. */
+#define CLAIM_HOLDER_BITS 10
+#define CLAIM_SUBJECT_BITS 30
+#define CLAIM_SPACE_BITS 3
+
+/* The spaces below this one are port spaces. */
+#define CLAIM_SPACE_MULTICAST 4
+
+struct claim {
+	uint64_t first;
+	uint64_t count;
+};
+
+static inline uint64_t claim_number(unsigned int space, uint32_t subject, uint32_t holder)
+{
+	return ((uint64_t)space << CLAIM_SUBJECT_BITS | subject) << CLAIM_HOLDER_BITS | holder;
+}
+
+static inline uint32_t claim_holder(uint64_t number)
+{
+	return number & ((1U << CLAIM_HOLDER_BITS) - 1);
+}
+
+int claims_open(uint64_t fabric_hash);
+void claims_close(void);
+
+/* Claims never exclude each other, and are not counted: one drop undoes any number of takes. */
+int claim_take(struct claim claim);
+void claim_drop(struct claim claim);
+
+/* Shows @visit what other processes hold of @range, until it returns nonzero, and returns that. */
+int claims_scan(struct claim range, int (*visit)(struct claim claim, void *context), void *context);

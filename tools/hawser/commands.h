@@ -1,0 +1,6 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The commands of `hawser`. Each gets the arguments from its own name on, and returns the status.
+ */
+#pragma once
+
+int command_run(int argc, char **argv);

@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* `hawser run`: sets up the environment, and then becomes the command. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <rdma/rdma_cma.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "commands.h"
+#include "common/cli.h"
+#include "soft/fabric/node.h"
+#include "soft/fault_rules.h"
+#include "util/settings.h"
+
+/* As in the shell. */
+#define EXIT_CANNOT_EXECUTE 126
+#define EXIT_NOT_FOUND 127
+
+enum device {
+	DEVICE_SOFT,
+	DEVICE_KERNEL,
+	DEVICE_AUTO,
+};
+
+struct library {
+	const char *name;
+	const char *installed; /* Its folder below libdir. */
+	const char *built;     /* Its folder, seen from this program's in the build tree. */
+};
+
+static const struct library library_cm = { "librdmacm.so.1", ".", "../src" };
+static const struct library library_soft = { "libsoftrdma.so", "hawser", "../src/soft" };
+
+static const struct cli cli = {
+	.usage = "hawser run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
+		 "Runs COMMAND, and whatever it starts, on Hawser's librdmacm.",
+	.options =
+		(const struct cli_option[]){
+			{ CLI_LONG_ONLY, "KIND",
+			  "soft, kernel, or auto: soft if no kernel device is usable (auto)",
+			  "device" },
+			{ 0 },
+		},
+	.operands = true,
+};
+
+static PRINTF_LIKE(1, 2) char *format(const char *pattern, ...)
+{
+	va_list args;
+	char *text;
+
+	va_start(args, pattern);
+	if (vasprintf(&text, pattern, args) < 0)
+		die("out of memory");
+	va_end(args);
+	return text;
+}
+
+static void set_variable(const char *name, const char *value)
+{
+	if (setenv(name, value, 1) != 0)
+		die_errno("cannot set %s", name);
+}
+
+static void prepend(const char *variable, const char *item)
+{
+	const char *old = getenv(variable) ?: "";
+	char *value = format("%s%s%s", item, *old ? ":" : "", old);
+
+	set_variable(variable, value);
+	free(value);
+}
+
+/* True if @folder has the library; @found is then its absolute name. */
+static bool look_in(const char *folder, const struct library *library, char found[static PATH_MAX])
+{
+	char *path = format("%s/%s", folder, library->name);
+	bool present = access(path, R_OK) == 0 && realpath(folder, found);
+
+	free(path);
+	return present;
+}
+
+static void find_folder(const struct library *library, char found[static PATH_MAX])
+{
+	char home[PATH_MAX];
+
+	if (!realpath("/proc/self/exe", home))
+		die_errno("cannot tell where this program is");
+	*strrchr(home, '/') = '\0';
+
+	char *built = format("%s/%s", home, library->built);
+	char *installed = format("%s/%s/%s", LIBDIR_FROM_BINDIR[0] == '/' ? "" : home,
+				 LIBDIR_FROM_BINDIR, library->installed);
+
+	if (!look_in(installed, library, found) && !look_in(built, library, found))
+		die("%s is not in %s: the installation is incomplete", library->name, installed);
+	free(built);
+	free(installed);
+}
+
+/* Takes out what an enclosing `hawser run` put in. */
+static void stop_preloading(const struct library *library)
+{
+	char *old = format("%s", getenv("LD_PRELOAD") ?: "");
+	char *kept = allocate(strlen(old) + 1, 1);
+	char *end = kept;
+	char *rest = old;
+
+	for (const char *item; (item = strsep(&rest, ": "));)
+		if (*item && strcmp(basename(item), library->name) != 0)
+			end = stpcpy(end == kept ? end : stpcpy(end, ":"), item);
+	set_variable("LD_PRELOAD", kept);
+	free(kept);
+	free(old);
+}
+
+/* A search path would lose against a program's own RPATH; a preloaded library does not. */
+static void preload(const struct library *library)
+{
+	char folder[PATH_MAX];
+
+	find_folder(library, folder);
+	stop_preloading(library);
+	if (strpbrk(folder, ":;"))
+		die("the dynamic linker cannot load from %s, which has ':' or ';' in it", folder);
+	/* LD_PRELOAD ends a name at a space, and LD_LIBRARY_PATH does not. */
+	if (strchr(folder, ' ')) {
+		prepend("LD_LIBRARY_PATH", folder);
+		prepend("LD_PRELOAD", library->name);
+		return;
+	}
+
+	char *path = format("%s/%s", folder, library->name);
+
+	prepend("LD_PRELOAD", path);
+	free(path);
+}
+
+static bool has_active_port(struct ibv_context *context)
+{
+	struct ibv_device_attr device;
+	struct ibv_port_attr port;
+
+	if (ibv_query_device(context, &device) != 0)
+		return false;
+	for (int number = 1; number <= device.phys_port_cnt; number++)
+		if (ibv_query_port(context, number, &port) == 0 && port.state == IBV_PORT_ACTIVE)
+			return true;
+	return false;
+}
+
+static bool kernel_is_usable(void)
+{
+	struct ibv_context **contexts = rdma_get_devices(NULL);
+	bool usable = false;
+
+	for (size_t i = 0; contexts && contexts[i]; i++)
+		usable |= has_active_port(contexts[i]);
+	if (contexts)
+		rdma_free_devices(contexts);
+	return usable;
+}
+
+static enum device choose_device(void)
+{
+	if (dlopen(library_soft.name, RTLD_LAZY | RTLD_NOLOAD))
+		return DEVICE_SOFT;
+	if (kernel_is_usable())
+		return DEVICE_KERNEL;
+	complain("no usable RDMA device in the kernel; using the soft device");
+	return DEVICE_SOFT;
+}
+
+static void check_soft_settings(void)
+{
+	struct fault_rules rules;
+
+	if (fault_rules_parse(setting_text(SETTING_SOFT_FAULTS), &rules) < 0)
+		die_usage("HAWSER_SOFT_FAULTS: %s", rules.mistake);
+	if (strlen(setting_text(SETTING_SOFT_FABRIC)) > FABRIC_NAME_MAX)
+		die_usage("HAWSER_SOFT_FABRIC has more than %d bytes", FABRIC_NAME_MAX);
+}
+
+int command_run(int argc, char **argv)
+{
+	enum device device = DEVICE_AUTO;
+
+	/* The first operand ends our options: those after it are the command's. */
+	while (optind < argc && argv[optind][0] == '-' && argv[optind][1] &&
+	       cli_next(&cli, argc, argv))
+		device = cli_word((const char *const[]){ "soft", "kernel", "auto", NULL });
+	if (optind == argc)
+		die_usage("run needs a command");
+	if (device == DEVICE_AUTO)
+		device = choose_device();
+
+	preload(&library_cm);
+	if (device == DEVICE_SOFT) {
+		check_soft_settings();
+		preload(&library_soft);
+	} else {
+		stop_preloading(&library_soft);
+		if (setting_text(SETTING_SOFT_FAULTS))
+			complain(
+				"HAWSER_SOFT_FAULTS has no effect on a kernel device; try --device soft");
+	}
+	/* AddressSanitizer wants to be loaded first, though what we put before it passes calls on.
+	 */
+	prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+
+	execvp(argv[optind], argv + optind);
+
+	int error = errno;
+
+	complain("cannot run %s: %s", argv[optind], strerror(error));
+	return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
