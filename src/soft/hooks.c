@@ -31,15 +31,17 @@ int __xstat64(int version, const char *path, struct stat64 *status);
 
 #define HOOKS(X)                                                                                  \
 	X(open)                                                                                   \
-	X(open64) X(openat) X(openat64) X(__open_2) X(__open64_2) X(write) X(close) X(dup2)       \
-		X(dup3) X(close_range) X(closefrom) X(fstat) X(fstat64) X(__fxstat) X(__fxstat64) \
-			X(stat) X(stat64) X(__xstat) X(__xstat64) X(access)
+	X(open64)                                                                                 \
+	X(openat) X(openat64) X(__open_2) X(__open64_2) X(write) X(close) X(dup2) X(dup3)         \
+		X(close_range) X(closefrom) X(fstat) X(fstat64) X(__fxstat) X(__fxstat64) X(stat) \
+			X(stat64) X(__xstat) X(__xstat64) X(access)
 
 #define DECLARE(name) static _Atomic(typeof(name) *) next_##name;
 HOOKS(DECLARE)
 
 /* Looks the symbol up if need be: a sanitizer's start-up can call a hook before any constructor. */
-#define NEXT(name) (next_##name ?: (next_##name = (typeof(name) *)dlsym(RTLD_NEXT, #name)))
+#define NEXT(name) \
+	(atomic_load(&next_##name) ?: (next_##name = (typeof(name) *)dlsym(RTLD_NEXT, #name)))
 
 /* dlsym() is not safe in a signal handler. */
 static __attribute__((constructor)) void find_next(void)

@@ -255,7 +255,7 @@ static inline bool transfer(const struct buffers *buffers, uint32_t offset, uint
 			return false;
 		if (from)
 			memory_place(memory + offset, from + done, part);
-		else
+		else if (to)
 			memcpy(to + done, memory + offset, part);
 		done += part;
 		offset = 0;

@@ -113,7 +113,6 @@ static void detach(struct member *member)
 	member->qp->groups--;
 	if (!is_claimed_here(member->subject))
 		claim_drop(own_claim(member->subject));
-	free(member);
 }
 
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *group, uint16_t lid UNUSED)
@@ -133,16 +132,24 @@ EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *group, uint1
 		return verbs_result(fail(EINVAL, "soft: QP %#x is not in that group", qp->qp_num));
 	links_progress();
 	detach(member);
+	free(member);
 	return 0;
 }
 
 void multicast_leave_all(struct qp *qp)
 {
+	struct list leaving = LIST_INITIALIZER(leaving);
+
 	if (!qp->groups)
 		return;
-	list_for_each_safe(struct member, member, &members, node)
-		if (member->qp == qp)
+	list_for_each_safe(struct member, member, &members, node) {
+		if (member->qp == qp) {
 			detach(member);
+			list_append(&leaving, &member->node);
+		}
+	}
+	while (!list_empty(&leaving))
+		free(container_of(list_pop(&leaving), struct member, node));
 }
 
 void multicast_forked(void)
