@@ -1,1 +1,30 @@
-rsocket_sources = files('poll.c')
+# The pure part, which the tests run with no device.
+rsocket_protocol_sources = files('flow.c', 'pool.c', 'wire.c')
+
+rsocket_engine_sources = rsocket_protocol_sources + files(
+  'call.c',
+  'descriptor.c',
+  'dgram.c',
+  'directory.c',
+  'epoll.c',
+  'fdtable.c',
+  'file.c',
+  'handshake.c',
+  'heap.c',
+  'iomap.c',
+  'link.c',
+  'listener.c',
+  'poll.c',
+  'port.c',
+  'process.c',
+  'progress.c',
+  'queue.c',
+  'region.c',
+  'socket.c',
+  'sockopt.c',
+  'spin.c',
+  'stream.c',
+  'waitq.c',
+)
+
+rsocket_sources = rsocket_engine_sources + files('api.c')

@@ -1,9 +1,285 @@
 // SPDX-License-Identifier: BSD-2-Clause
-#include <rdma/rsocket.h>
+#include "rsocket/poll.h"
 
-#include "util/compiler.h"
+#include <fcntl.h>
+#include <string.h>
 
-EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
+#include "rsocket/call.h"
+#include "rsocket/fdtable.h"
+#include "rsocket/kernel.h"
+#include "rsocket/spin.h"
+#include "util/clock.h"
+#include "util/error.h"
+
+/* Smaller calls need no allocation. */
+#define FEW 16
+/* As the kernel's default ceiling on descriptors. */
+#define POLL_MAX (1 << 20)
+
+struct member {
+	struct file *file; /* NULL for a descriptor of the kernel's. */
+	struct waiter_entry entry;
+};
+
+struct poller {
+	struct pollfd *fds;
+	size_t count;
+	struct member *members;
+	/* What the kernel is asked, in step with .fds: a file's place holds its wake-up source. */
+	struct pollfd *asked;
+	bool has_kernel_fds;
+	struct waiter waiter;
+	struct member few_members[FEW];
+	struct pollfd few_asked[FEW + 1];
+};
+
+static int poller_init(struct poller *poller, struct pollfd *fds, size_t count)
 {
-	return poll(fds, nfds, timeout);
+	poller->fds = fds;
+	poller->count = count;
+	poller->has_kernel_fds = false;
+	poller->members = poller->few_members;
+	poller->asked = poller->few_asked;
+	if (count > FEW) {
+		poller->members =
+			malloc(count * sizeof(struct member) + (count + 1) * sizeof(*fds));
+		if (!poller->members)
+			return fail(ENOMEM, "cannot poll %zu descriptors", count);
+		poller->asked = (struct pollfd *)(poller->members + count);
+	}
+	waiter_init(&poller->waiter);
+	for (size_t i = 0; i < count; i++) {
+		struct file *file = fdtable_get(fds[i].fd);
+
+		poller->members[i].file = file;
+		poller->members[i].entry.queue = NULL;
+		poller->asked[i] = file ? (struct pollfd){ -1, POLLIN, 0 }
+					: (struct pollfd){ fds[i].fd, fds[i].events, 0 };
+		poller->has_kernel_fds |= poller->asked[i].fd >= 0;
+	}
+	return 0;
+}
+
+static void poller_destroy(void *argument)
+{
+	struct poller *poller = argument;
+
+	for (size_t i = 0; i < poller->count; i++) {
+		waiter_leave(&poller->members[i].entry);
+		if (poller->members[i].file)
+			file_put(poller->members[i].file);
+	}
+	waiter_destroy(&poller->waiter);
+	if (poller->members != poller->few_members)
+		free(poller->members);
+}
+
+static short poll_member(struct poller *poller, size_t i, bool arm)
+{
+	struct member *member = &poller->members[i];
+	struct file *file = member->file;
+	uint32_t wanted = (uint16_t)poller->fds[i].events | POLLERR | POLLHUP;
+
+	if (arm && !member->entry.queue)
+		waiter_enter(&poller->waiter, &member->entry, &file->waitq, wanted);
+
+	SCOPED_LOCK(&file->lock);
+	if (poller->asked[i].revents)
+		file->ops->fired(file);
+	poller->asked[i].revents = 0;
+	poller->asked[i].fd = arm ? file->ops->arm(file) : -1;
+	return (short)(file->ops->poll(file) & wanted);
+}
+
+/* Fills in the results, the kernel's from its last answer, and counts those that have events. */
+static int gather(struct poller *poller, bool arm)
+{
+	int ready = 0;
+
+	for (size_t i = 0; i < poller->count; i++) {
+		if (poller->members[i].file)
+			poller->fds[i].revents = poll_member(poller, i, arm && !ready);
+		else
+			poller->fds[i].revents = poller->asked[i].revents;
+		ready += poller->fds[i].revents != 0;
+	}
+	return ready;
+}
+
+static int look(struct poller *poller, const sigset_t *mask)
+{
+	int result = poller->has_kernel_fds
+			     ? poll_kernel(poller->asked, poller->count, DEADLINE_NOW, NULL)
+			     : 0;
+
+	if (result >= 0)
+		result = gather(poller, false);
+	/* A signal that the mask lets in ends the call only if nothing is ready. */
+	return result || !mask ? result : poll_kernel(NULL, 0, DEADLINE_NOW, mask);
+}
+
+static int sleep_and_look(struct poller *poller, int64_t deadline, const sigset_t *mask)
+{
+	waiter_reset(&poller->waiter);
+
+	int result = gather(poller, true);
+
+	if (result)
+		return result;
+	result = waiter_poll(&poller->waiter, poller->asked, poller->count, deadline, mask);
+	return result ?: gather(poller, false);
+}
+
+static int poll_with_files(struct pollfd *fds, size_t count, int64_t deadline, const sigset_t *mask)
+{
+	struct poller poller;
+	struct spin spin = { 0 };
+	int result = poller_init(&poller, fds, count);
+
+	if (result < 0)
+		return result;
+	ON_EXIT(poller_destroy, &poller);
+
+	do
+		result = look(&poller, mask);
+	while (!result && spin_again(&spin, deadline));
+	while (!result && deadline_left(deadline))
+		result = sleep_and_look(&poller, deadline, mask);
+	return result;
+}
+
+int poll_wait(struct pollfd *fds, size_t count, int64_t deadline, const sigset_t *mask)
+{
+	if (count > POLL_MAX)
+		return -EINVAL;
+	for (size_t i = 0; fds && i < count; i++) {
+		if (fdtable_has(fds[i].fd))
+			return poll_with_files(fds, count, deadline, mask);
+	}
+	return poll_kernel(fds, count, deadline, mask);
+}
+
+/* What select asks of a descriptor in each set, and what it takes for an answer. */
+static const short select_asks[3] = { POLLIN, POLLOUT, POLLPRI };
+static const short select_takes[3] = { POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI };
+
+/* Sets may be larger than FD_SETSIZE, which the FD_ macros refuse. */
+static fd_mask *word_of(fd_set *set, int fd)
+{
+	return (fd_mask *)set + fd / NFDBITS;
+}
+
+static fd_mask bit_of(int fd)
+{
+	return (fd_mask)(1UL << fd % NFDBITS);
+}
+
+static size_t list_sets(int count, fd_set *const sets[static 3], struct pollfd *fds)
+{
+	size_t listed = 0;
+
+	for (int fd = 0; fd < count; fd++) {
+		int events = 0;
+
+		for (int i = 0; i < 3; i++)
+			events |=
+				sets[i] && *word_of(sets[i], fd) & bit_of(fd) ? select_asks[i] : 0;
+		if (events && fds)
+			fds[listed] = (struct pollfd){ fd, (short)events, 0 };
+		listed += events != 0;
+	}
+	return listed;
+}
+
+static bool selects(const struct pollfd *fd, int set)
+{
+	return fd->events & select_asks[set] && fd->revents & select_takes[set];
+}
+
+/* poll reports a hang-up unasked, but select must sleep through one that no set takes. */
+static int count_selected(struct pollfd *fds, size_t count)
+{
+	int selected = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		int bits = selects(&fds[i], 0) + selects(&fds[i], 1) + selects(&fds[i], 2);
+
+		if (fds[i].revents & POLLNVAL)
+			return -EBADF;
+		if (fds[i].revents && !bits)
+			fds[i].fd = -1;
+		selected += bits;
+	}
+	return selected;
+}
+
+static int select_listed(int limit, fd_set *const sets[static 3], struct pollfd *fds, size_t count,
+			 int64_t deadline, const sigset_t *mask)
+{
+	int result;
+
+	while ((result = poll_wait(fds, count, deadline, mask)) > 0 &&
+	       (result = count_selected(fds, count)) == 0)
+		;
+	for (int set = 0; set < 3 && result >= 0; set++) {
+		if (!sets[set])
+			continue;
+		memset(sets[set], 0, (size_t)(limit + NFDBITS - 1) / NFDBITS * sizeof(fd_mask));
+		for (size_t i = 0; i < count; i++) {
+			if (selects(&fds[i], set))
+				*word_of(sets[set], fds[i].fd) |= bit_of(fds[i].fd);
+		}
+	}
+	return result;
+}
+
+/* Programs pass select their descriptor limit, and trust it to read no further than the kernel. */
+static int kernel_table_size(void)
+{
+	static const char label[] = "\nFDSize:";
+	char status[1024] = { 0 };
+	int fd = kernel(openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);
+
+	kernel(read, fd, status, sizeof(status) - 1);
+	kernel_close(fd);
+
+	const char *line = strstr(status, label);
+
+	return line ? (int)strtol(line + strlen(label), NULL, 10) : INT_MAX;
+}
+
+int select_wait(int count, fd_set *const sets[static 3], int64_t deadline, const sigset_t *mask)
+{
+	struct pollfd few[FEW];
+
+	if (count < 0)
+		return -EINVAL;
+
+	if (count > FD_SETSIZE)
+		count = min(count, max(FD_SETSIZE, kernel_table_size()));
+
+	size_t listed = list_sets(count, sets, NULL);
+	struct pollfd *many = listed > FEW ? calloc(listed, sizeof(*many)) : NULL;
+
+	if (listed > FEW && !many)
+		return fail(ENOMEM, "cannot select among %zu descriptors", listed);
+	ON_EXIT(free, many);
+	list_sets(count, sets, many ?: few);
+	return select_listed(count, sets, many ?: few, listed, deadline, mask);
+}
+
+int select_wait_for(int count, fd_set *const sets[static 3], struct timeval *timeout)
+{
+	if (!timeout)
+		return select_wait(count, sets, DEADLINE_NEVER, NULL);
+	if (timeout->tv_sec < 0 || timeout->tv_usec < 0)
+		return -EINVAL;
+
+	int64_t deadline = deadline_after(
+		timeout->tv_sec, min((int64_t)timeout->tv_usec, (int64_t)INT_MAX) * NS_PER_US);
+	int result = select_wait(count, sets, deadline, NULL);
+	struct timespec left = clock_to_timespec(deadline_left(deadline));
+
+	*timeout = (struct timeval){ left.tv_sec, (suseconds_t)(left.tv_nsec / NS_PER_US) };
+	return result;
 }

@@ -96,6 +96,11 @@ bool sockaddr_same_host(const struct sockaddr *a, const struct sockaddr *b)
 	       memcmp(host_of(a), host_of(b), layout_of(a->sa_family).host_size) == 0;
 }
 
+bool sockaddr_equal(const struct sockaddr *a, const struct sockaddr *b)
+{
+	return sockaddr_same_host(a, b) && sockaddr_port(a) == sockaddr_port(b);
+}
+
 void sockaddr_unmap(union sockaddr_any *address)
 {
 	if (address->sa.sa_family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&address->in6.sin6_addr))

@@ -34,6 +34,7 @@ bool sockaddr_is_loopback(const struct sockaddr *address);
 
 /* Compares family and host address, but not the port. */
 bool sockaddr_same_host(const struct sockaddr *a, const struct sockaddr *b);
+bool sockaddr_equal(const struct sockaddr *a, const struct sockaddr *b);
 
 /* Turn an IPv4-mapped IPv6 address into IPv4, and back; any other address stays as it is. */
 void sockaddr_unmap(union sockaddr_any *address);

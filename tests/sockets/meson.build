@@ -1,6 +1,6 @@
 # One source, built twice: on libc's calls and on the r-calls. CK_EXCLUDE_TAGS leaves out the
 # groups tagged urgent, stdio, fork or reuseport; CK_RUN_CASE picks one group.
-rsockets_ready = false
+rsockets_ready = true
 
 sockets_support = files('support.c', 'support_io.c', 'support_task.c')
 sockets_subjects = files(

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A call from the program may end in three ways: it returns, its thread is cancelled, or a signal
+ * handler jumps out of it. The last two are let happen only while it sleeps, holding no lock.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "util/compiler.h"
+
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+/* glibc's older cleanup handlers: unlike pthread_cleanup_push()'s, longjmp runs them too. */
+void glibc_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*undo)(void *),
+			void *argument) __asm__("_pthread_cleanup_push");
+void glibc_cleanup_pop(struct _pthread_cleanup_buffer *buffer,
+		       int run) __asm__("_pthread_cleanup_pop");
+
+static inline void run_at_scope_end(struct _pthread_cleanup_buffer *buffer)
+{
+	glibc_cleanup_pop(buffer, 1);
+}
+
+#define ON_EXIT_(name, undo, argument)                                                  \
+	struct _pthread_cleanup_buffer name __attribute__((cleanup(run_at_scope_end))); \
+	glibc_cleanup_push(&name, undo, argument)
+
+/* Runs undo(argument) when the enclosing block ends, in whichever way. */
+#define ON_EXIT(undo, argument) ON_EXIT_(PASTE(exit_, __COUNTER__), undo, argument)
+
+struct file;
+
+struct call {
+	struct file *file; /* A reference that the call drops when it ends, or NULL. */
+	int cancel_state;
+	int outer_cancel_state;
+};
+
+void call_begin(struct call *call);
+void call_end(void *call);
+
+/* Opens every entry from the program. */
+#define CALL(name)         \
+	struct call name;  \
+	call_begin(&name); \
+	ON_EXIT(call_end, &name)
+
+void call_allow_cancel(int type);
+void call_forbid_cancel(void *unused);
+
+#define CANCELLABLE_(type, sleep)                  \
+	({                                         \
+		ON_EXIT(call_forbid_cancel, NULL); \
+		call_allow_cancel(type);           \
+		sleep;                             \
+	})
+
+/* Wrap a sleep: one in a libc cancellation point, and one in a bare system call. */
+#define CANCELLABLE(sleep) CANCELLABLE_(PTHREAD_CANCEL_DEFERRED, sleep)
+#define CANCELLABLE_KERNEL(...) CANCELLABLE_(PTHREAD_CANCEL_ASYNCHRONOUS, kernel(__VA_ARGS__))

@@ -1,0 +1,589 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * A member is either armed and costs nothing, or on the set's list of active members, which each
+ * wait polls. It joins the list when it has news, and stays while news keeps coming, so a busy
+ * connection is served with no arming and no system call.
+ *
+ * Locks, outermost first: memberships_lock, the set's, a member's, its wait queue's, .active_lock.
+ */
+#include "rsocket/epoll.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+
+#include "rsocket/call.h"
+#include "rsocket/fdtable.h"
+#include "rsocket/kernel.h"
+#include "rsocket/spin.h"
+#include "util/clock.h"
+
+#define SOURCES_AT_ONCE 64
+#define POLL_EVENTS UINT32_C(0xffff)
+/* Looks at an active member that find nothing, before it is armed instead. */
+#define QUIET_LOOKS_MAX 256
+/* While a wait polls its active members, it asks the kernel once in this many looks. */
+#define LOOKS_PER_KERNEL_LOOK 16
+
+struct set {
+	struct file file;
+	int outer; /* Our own descriptor for the program's epoll: it may close its one during a
+		      wait. */
+	int inner;
+	int bell; /* In .inner, to wake the threads asleep on .outer. */
+	struct list items;
+	struct list nested; /* The items that are sets themselves. */
+	bool ours_first;    /* The kernel's members took all the room last time. */
+
+	pthread_mutex_t active_lock;
+	struct list active;
+	unsigned int sleepers;
+	bool rung;
+};
+
+struct item {
+	struct set *set;
+	struct file *file; /* No reference: a file leaves its sets before it closes. */
+	int fd;
+	struct epoll_event event;
+	bool disabled; /* By EPOLLONESHOT. */
+	int source;
+	unsigned int quiet_looks;
+	struct watcher watcher;
+	struct list in_set;
+	struct list in_file;
+
+	/* Under .active_lock. */
+	struct list in_active;
+	uint32_t news; /* Events announced since the last look. */
+};
+
+static pthread_mutex_t memberships_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct set *set_of(struct file *file)
+{
+	return container_of(file, struct set, file);
+}
+
+static bool is_nested(const struct item *item)
+{
+	return item->file->ops->kind == FILE_EPOLL;
+}
+
+static void ring_for_sleepers(struct set *set)
+{
+	uint64_t one = 1;
+
+	if (set->sleepers && !set->rung && !list_empty(&set->active))
+		set->rung = kernel(write, set->bell, &one, sizeof(one)) > 0;
+}
+
+static void activate(struct item *item, uint32_t news)
+{
+	struct set *set = item->set;
+
+	{
+		SCOPED_LOCK(&set->active_lock);
+		item->news |= news;
+		if (list_empty(&item->in_active))
+			list_append(&set->active, &item->in_active);
+		ring_for_sleepers(set);
+	}
+	file_wake(&set->file, news & POLL_EVENTS ? POLLIN | POLLRDNORM : WAKE_REARM);
+}
+
+/*
+ * A nested set goes straight into the program's epoll, where the kernel checks for loops and depth
+ * as it would without us. It bears the same tag there as .inner does.
+ */
+static int set_source(struct item *item, int source)
+{
+	struct set *set = item->set;
+	int epoll = is_nested(item) ? set->outer : set->inner;
+	struct epoll_event event = { .events = EPOLLIN };
+	int result = 0;
+
+	if (source == item->source)
+		return 0;
+	if (is_nested(item))
+		event = (struct epoll_event){ .events = EPOLLIN | EPOLLET, .data.ptr = set };
+	else
+		event.data.ptr = item;
+	if (item->source >= 0)
+		kernel(epoll_ctl, epoll, EPOLL_CTL_DEL, item->source, NULL);
+	if (source >= 0)
+		result = kernel(epoll_ctl, epoll, EPOLL_CTL_ADD, source, &event);
+	/* Another descriptor of the same file may have added it; its wake-ups reach every item. */
+	item->source = result == 0 ? source : -1;
+	return result == -EEXIST ? 0 : result;
+}
+
+static void wake_item(struct watcher *watcher, uint32_t events)
+{
+	struct item *item = container_of(watcher, struct item, watcher);
+
+	if (events & WAKE_SOURCE_CLOSING)
+		set_source(item, -1);
+	activate(item, events);
+}
+
+static void fire(struct item *item)
+{
+	pthread_mutex_lock(&item->file->lock);
+	item->file->ops->fired(item->file);
+	pthread_mutex_unlock(&item->file->lock);
+	activate(item, is_nested(item) ? POLLIN : WAKE_REARM);
+}
+
+/* Activates the members whose sources have fired. True if there were any, or the bell had rung. */
+static bool drain_inner(struct set *set)
+{
+	struct epoll_event events[SOURCES_AT_ONCE];
+	int count = kernel(epoll_pwait, set->inner, events, SOURCES_AT_ONCE, 0, NULL, 0);
+
+	for (int i = 0; i < count; i++) {
+		uint64_t rings;
+
+		if (events[i].data.ptr) {
+			fire(events[i].data.ptr);
+			continue;
+		}
+		SCOPED_LOCK(&set->active_lock);
+		kernel(read, set->bell, &rings, sizeof(rings));
+		set->rung = false;
+	}
+	return count > 0;
+}
+
+static void drain(struct set *set)
+{
+	drain_inner(set);
+	list_for_each(struct item, item, &set->nested, in_set)
+		fire(item);
+}
+
+/* Polls one item, and returns the events that are due to be reported for it. */
+static uint32_t look_at(struct item *item, bool arm, bool consume)
+{
+	struct file *file = item->file;
+	uint32_t wanted = (item->event.events & POLL_EVENTS) | EPOLLERR | EPOLLHUP;
+	bool edge = item->event.events & EPOLLET;
+
+	SCOPED_LOCK(&file->lock);
+	arm = arm || ++item->quiet_looks > QUIET_LOOKS_MAX;
+	if (arm && !item->disabled) {
+		if (set_source(item, file->ops->arm(file)) < 0)
+			log_warn("epoll cannot watch descriptor %d, and will hear of it late",
+				 item->fd);
+	}
+
+	/* Sets announce news without their lock, so what comes after this point must stay. */
+	pthread_mutex_lock(&item->set->active_lock);
+	uint32_t news = item->news;
+
+	item->news = 0;
+	pthread_mutex_unlock(&item->set->active_lock);
+
+	uint32_t events = item->disabled ? 0 : file->ops->poll(file) & wanted;
+
+	SCOPED_LOCK(&item->set->active_lock);
+	news |= item->news;
+	if (edge && !(news & wanted))
+		events = 0;
+	if (events)
+		item->quiet_looks = 0;
+	if (events && !consume)
+		item->news = news;
+	else if (events || !is_nested(item))
+		item->news = 0;
+
+	list_remove(&item->in_active);
+	if (!item->disabled && (events || !arm || item->news))
+		list_append(&item->set->active, &item->in_active);
+	return events;
+}
+
+static struct item *next_of(struct set *set, struct list *round)
+{
+	SCOPED_LOCK(&set->active_lock);
+	return list_first(round, struct item, in_active);
+}
+
+/*
+ * Looks at each active item once, and reports up to @room of them; with no @events it only counts.
+ * Those not reached go first next time.
+ */
+static int serve(struct set *set, struct epoll_event *events, int room, bool arm)
+{
+	struct list round = LIST_INITIALIZER(round);
+	struct item *item;
+	int count = 0;
+
+	pthread_mutex_lock(&set->active_lock);
+	list_splice(&round, &set->active);
+	pthread_mutex_unlock(&set->active_lock);
+
+	while (count < room && (item = next_of(set, &round))) {
+		uint32_t due = look_at(item, arm && !count, events != NULL);
+
+		if (due && events) {
+			events[count] = (struct epoll_event){ due, item->event.data };
+			item->disabled = item->event.events & EPOLLONESHOT;
+		}
+		count += due != 0;
+	}
+
+	SCOPED_LOCK(&set->active_lock);
+	list_splice(&round, &set->active);
+	list_splice(&set->active, &round);
+	return count;
+}
+
+/* Takes our tag out of the kernel's answer. */
+static int untag(const struct set *set, struct epoll_event *events, int count, bool *tagged)
+{
+	int kept = 0;
+
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.ptr == set)
+			*tagged = true;
+		else
+			events[kept++] = events[i];
+	}
+	return count < 0 ? count : kept;
+}
+
+/* The ordinary members that are ready now. Our tag must not take the place of one of them. */
+static int ask_kernel(struct set *set, struct epoll_event *events, int room)
+{
+	for (int tries = 0;; tries++) {
+		bool tagged = false;
+		int count = kernel(epoll_pwait, set->outer, events, room, 0, NULL, 0);
+		int kept = untag(set, events, count, &tagged);
+
+		if (tagged)
+			drain(set);
+		if (kept || count < room || tries == 2)
+			return max(kept, 0);
+	}
+}
+
+static int look(struct set *set, struct epoll_event *events, int room, bool with_kernel)
+{
+	SCOPED_LOCK(&set->file.lock);
+	int count = 0;
+
+	if (!with_kernel)
+		return serve(set, events, room, false);
+
+	if (!set->ours_first) {
+		count = ask_kernel(set, events, room);
+		set->ours_first = count == room;
+		return count + serve(set, events + count, room - count, false);
+	}
+	set->ours_first = false;
+	drain(set);
+	count = serve(set, events, room, false);
+	return count + (count < room ? ask_kernel(set, events + count, room - count) : 0);
+}
+
+static void stop_sleeping(void *argument)
+{
+	struct set *set = argument;
+
+	SCOPED_LOCK(&set->active_lock);
+	set->sleepers--;
+}
+
+/* Arms every active member. False, with events in *@count, if there is no need to sleep. */
+static bool prepare_to_sleep(struct set *set, struct epoll_event *events, int room, int *count)
+{
+	SCOPED_LOCK(&set->file.lock);
+	*count = serve(set, events, room, true);
+
+	SCOPED_LOCK(&set->active_lock);
+	if (*count || !list_empty(&set->active))
+		return false;
+	set->sleepers++;
+	return true;
+}
+
+static int sleep_in_kernel(struct set *set, struct epoll_event *events, int room, int64_t deadline,
+			   const sigset_t *mask)
+{
+	ON_EXIT(stop_sleeping, set);
+	return CANCELLABLE_KERNEL(epoll_pwait, set->outer, events, room, deadline_left_ms(deadline),
+				  mask, KERNEL_SIGSET_SIZE);
+}
+
+static int sleep_and_look(struct set *set, struct epoll_event *events, int room, int64_t deadline,
+			  const sigset_t *mask)
+{
+	bool tagged = false;
+	int count;
+
+	if (!prepare_to_sleep(set, events, room, &count))
+		return count;
+	count = untag(set, events, sleep_in_kernel(set, events, room, deadline, mask), &tagged);
+	if (!tagged)
+		return count;
+
+	SCOPED_LOCK(&set->file.lock);
+	drain(set);
+	return count + serve(set, events + count, room - count, false);
+}
+
+static bool has_active(struct set *set)
+{
+	SCOPED_LOCK(&set->active_lock);
+	return !list_empty(&set->active);
+}
+
+int epoll_set_wait(struct file *file, struct epoll_event *events, int room, int64_t deadline,
+		   const sigset_t *mask)
+{
+	struct set *set = set_of(file);
+	struct spin spin = { 0 };
+
+	if (room <= 0 || (size_t)room > INT_MAX / sizeof(*events))
+		return -EINVAL;
+	if (!events)
+		return -EFAULT;
+
+	int count = look(set, events, room, true);
+
+	for (int looks = 1; !count && has_active(set) && spin_again(&spin, deadline); looks++)
+		count = look(set, events, room, looks % LOOKS_PER_KERNEL_LOOK == 0);
+	while (!count && deadline_left(deadline))
+		count = sleep_and_look(set, events, room, deadline, mask);
+
+	/* The members that stay active are not armed, so another thread must take over from this
+	 * one. */
+	SCOPED_LOCK(&set->active_lock);
+	ring_for_sleepers(set);
+	return count;
+}
+
+/* Membership. */
+
+static struct item *find_item(const struct set *set, const struct file *file, int fd)
+{
+	list_for_each(struct item, item, &file->memberships, in_file) {
+		if (item->set == set && item->fd == fd)
+			return item;
+	}
+	return NULL;
+}
+
+/* Under the set's lock. */
+static void item_destroy(struct item *item)
+{
+	waitq_remove(&item->file->waitq, &item->watcher);
+	set_source(item, -1);
+	pthread_mutex_lock(&item->set->active_lock);
+	list_remove(&item->in_active);
+	pthread_mutex_unlock(&item->set->active_lock);
+	list_remove(&item->in_set);
+	list_remove(&item->in_file);
+	/* Another descriptor of the file may have relied on this one's source. */
+	file_wake(item->file, WAKE_REARM);
+	free(item);
+}
+
+static void item_set_event(struct item *item, const struct epoll_event *event)
+{
+	item->event = *event;
+	item->disabled = false;
+	item->quiet_looks = 0;
+	activate(item, POLL_EVENTS);
+}
+
+static int item_create(struct set *set, struct file *file, int fd, const struct epoll_event *event)
+{
+	struct item *item = calloc(1, sizeof(*item));
+
+	if (!item)
+		return fail(ENOMEM, "cannot add descriptor %d to an epoll set", fd);
+	item->set = set;
+	item->file = file;
+	item->fd = fd;
+	item->source = -1;
+	item->watcher.wake = wake_item;
+	list_init(&item->in_active);
+
+	int result = is_nested(item) ? set_source(item, set_of(file)->outer) : 0;
+
+	if (result < 0) {
+		free(item);
+		return result;
+	}
+	list_append(is_nested(item) ? &set->nested : &set->items, &item->in_set);
+	list_append(&file->memberships, &item->in_file);
+	waitq_add(&file->waitq, &item->watcher);
+	item_set_event(item, event);
+	return 0;
+}
+
+static int control_file(struct set *set, int operation, struct file *file, int fd,
+			const struct epoll_event *event)
+{
+	if (operation != EPOLL_CTL_DEL && !event)
+		return -EFAULT;
+	if (file == &set->file)
+		return -EINVAL;
+	if (operation == EPOLL_CTL_MOD && event->events & EPOLLEXCLUSIVE)
+		return -EINVAL;
+
+	SCOPED_LOCK(&memberships_lock);
+	SCOPED_LOCK(&set->file.lock);
+	struct item *item = find_item(set, file, fd);
+
+	if (operation == EPOLL_CTL_ADD)
+		return item ? -EEXIST : item_create(set, file, fd, event);
+	if (operation != EPOLL_CTL_MOD && operation != EPOLL_CTL_DEL)
+		return -EINVAL;
+	if (!item)
+		return -ENOENT;
+	if (operation == EPOLL_CTL_MOD)
+		item_set_event(item, event);
+	else
+		item_destroy(item);
+	return 0;
+}
+
+int epoll_set_control(struct file *set, int operation, int fd, const struct epoll_event *event)
+{
+	struct file *file = fdtable_get(fd);
+
+	if (!file)
+		return kernel(epoll_ctl, set_of(set)->outer, operation, fd, event);
+
+	int result = control_file(set_of(set), operation, file, fd, event);
+
+	file_put(file);
+	return result;
+}
+
+void epoll_forget(struct file *file)
+{
+	SCOPED_LOCK(&memberships_lock);
+	list_for_each_safe(struct item, item, &file->memberships, in_file) {
+		SCOPED_LOCK(&item->set->file.lock);
+		item_destroy(item);
+	}
+}
+
+void epoll_forked(void)
+{
+	pthread_mutex_init(&memberships_lock, NULL);
+}
+
+/* A set as a file, in poll or in another set. */
+
+static bool outer_is_readable(const struct set *set)
+{
+	struct pollfd outer = { .fd = set->outer, .events = POLLIN };
+
+	return poll_kernel(&outer, 1, DEADLINE_NOW, NULL) > 0;
+}
+
+static uint32_t set_poll(struct file *file)
+{
+	struct set *set = set_of(file);
+	bool readable;
+
+	/* The kernel's answer counts only if it was not due to our own sources. */
+	while ((readable = outer_is_readable(set)) && drain_inner(set))
+		;
+	list_for_each(struct item, item, &set->nested, in_set) {
+		SCOPED_LOCK(&set->active_lock);
+		if (list_empty(&item->in_active))
+			list_append(&set->active, &item->in_active);
+	}
+	if (serve(set, NULL, 1, true))
+		return POLLIN | POLLRDNORM;
+	/* A nested set that has been served no longer makes ours readable. */
+	return readable && (list_empty(&set->nested) || outer_is_readable(set))
+		       ? POLLIN | POLLRDNORM
+		       : 0;
+}
+
+static int set_source_of(struct file *file)
+{
+	return set_of(file)->outer;
+}
+
+static void set_close_descriptors(struct file *file)
+{
+	struct set *set = set_of(file);
+
+	kernel_close(set->bell);
+	kernel_close(set->inner);
+	kernel_close(set->outer);
+	set->bell = set->inner = set->outer = -1;
+}
+
+static void set_close(struct file *file)
+{
+	struct set *set = set_of(file);
+
+	{
+		SCOPED_LOCK(&memberships_lock);
+		SCOPED_LOCK(&file->lock);
+		list_splice(&set->items, &set->nested);
+		list_for_each_safe(struct item, item, &set->items, in_set)
+			item_destroy(item);
+	}
+	set_close_descriptors(file);
+	free(set);
+}
+
+static void nothing_to_do(struct file *file UNUSED)
+{
+}
+
+static int open_descriptors(struct set *set, int fd)
+{
+	struct epoll_event bell = { .events = EPOLLIN };
+	struct epoll_event inner = { .events = EPOLLIN, .data.ptr = set };
+
+	set->outer = kernel(fcntl, fd, F_DUPFD_CLOEXEC, 0);
+	set->inner = kernel(epoll_create1, EPOLL_CLOEXEC);
+	set->bell = kernel(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+	int result = min(set->outer, min(set->inner, set->bell));
+
+	if (result >= 0)
+		result =
+			kernel(epoll_ctl, set->inner, EPOLL_CTL_ADD, set->bell, &bell)
+				?: kernel(epoll_ctl, set->outer, EPOLL_CTL_ADD, set->inner, &inner);
+	return result < 0 ? fail(-result, "cannot set up an epoll set") : 0;
+}
+
+int epoll_set_create(int fd, struct file **created)
+{
+	static const struct file_ops ops = {
+		.kind = FILE_EPOLL,
+		.poll = set_poll,
+		.arm = set_source_of,
+		.fired = nothing_to_do,
+		.close = set_close,
+		.forked = set_close_descriptors,
+	};
+	struct set *set = calloc(1, sizeof(*set));
+
+	if (!set)
+		return fail(ENOMEM, "cannot allocate an epoll set");
+	file_init(&set->file, &ops);
+	pthread_mutex_init(&set->active_lock, NULL);
+	list_init(&set->items);
+	list_init(&set->nested);
+	list_init(&set->active);
+
+	int result = open_descriptors(set, fd);
+
+	if (result < 0)
+		set_close(&set->file);
+	else
+		*created = &set->file;
+	return result;
+}

@@ -1,0 +1,356 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* From an idle stream to a connected one. Every step after the first runs in the progress thread.
+ */
+#include "rsocket/stream.h"
+#include "util/error.h"
+#include "util/settings.h"
+
+#define RESOLVE_TIMEOUT_MS 5000
+#define ACCEPT_PATIENCE (10 * NS_PER_S)
+#define RETRY_FOR_EVER 7
+
+void handshake_copy_address(union sockaddr_any *to, const struct sockaddr *from)
+{
+	memset(to, 0, sizeof(*to));
+	memcpy(to, from, sockaddr_size(from));
+	sockaddr_unmap(to);
+}
+
+static int set_id_option(struct rdma_cm_id *id, int name, void *value, size_t size)
+{
+	return rdma_set_option(id, RDMA_OPTION_ID, name, value, size) ? last_error() : 0;
+}
+
+static int create_id(struct stream *stream)
+{
+	struct options *options = &stream->sock.options;
+	int on = 1;
+
+	if (rdma_create_id(progress_channel(), &stream->id, &stream->sock.task, stream->port_space))
+		return last_error();
+	if (options->reuse_address &&
+	    set_id_option(stream->id, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)))
+		return last_error();
+	if (options->v6_only < 0)
+		return 0;
+	return set_id_option(stream->id, RDMA_OPTION_ID_AFONLY, &options->v6_only, sizeof(int));
+}
+
+static int bind_id(struct stream *stream, union sockaddr_any address)
+{
+	int result = create_id(stream);
+
+	if (result == 0 && rdma_bind_addr(stream->id, &address.sa) != 0)
+		result = errno == ENODEV ? -EADDRNOTAVAIL : last_error();
+	if (result < 0) {
+		stream_release(stream);
+		return result;
+	}
+	sockaddr_set_port(&address.sa, rdma_get_src_port(stream->id));
+	stream->local = address;
+	return 0;
+}
+
+static bool forbids_ipv4(const struct stream *stream, const union sockaddr_any *address)
+{
+	return stream->sock.options.v6_only > 0 && address->sa.sa_family == AF_INET;
+}
+
+int handshake_bind(struct sock *sock, const union sockaddr_any *address)
+{
+	struct stream *stream = stream_of(sock);
+
+	if (stream->id || stream->state != STREAM_IDLE || forbids_ipv4(stream, address))
+		return -EINVAL;
+
+	int result = bind_id(stream, *address);
+
+	if (result == 0)
+		stream->bound = stream->local;
+	return result;
+}
+
+void handshake_fail(struct stream *stream, int error)
+{
+	struct sock *sock = &stream->sock;
+
+	stream->state = STREAM_IDLE;
+	if (!stream->dialling)
+		stream_release(stream);
+	if (error) {
+		sock->error = -error;
+		sock->read_shut = true;
+		sock->write_shut = true;
+	}
+	file_wake(&sock->file, WAKE_ANY);
+	/* For the connections in a backlog. */
+	if (stream->backlog.limit)
+		progress_schedule(&sock->task, DEADLINE_NOW);
+	if (stream->listener)
+		listener_settle(stream);
+}
+
+/* An id serves one attempt and one family. A new one takes the place that the program bound. */
+static int prepare_id(struct stream *stream, int family)
+{
+	union sockaddr_any bound = stream->bound;
+
+	if (bound.sa.sa_family == AF_UNSPEC)
+		return create_id(stream);
+	if (bound.sa.sa_family != family) {
+		if (!sockaddr_is_wildcard(&bound.sa))
+			return -ENETUNREACH;
+		stream_release(stream);
+		bound = (union sockaddr_any){ .in6.sin6_family = (sa_family_t)family };
+		sockaddr_set_port(&bound.sa, sockaddr_port(&stream->bound.sa));
+	}
+	return stream->id ? 0 : bind_id(stream, bound);
+}
+
+/* The CM's reasons, in the words that a sockets program knows. */
+static int unreachable(int error)
+{
+	if (error == -ENODEV || error == -ENXIO)
+		return -ENETUNREACH;
+	return error < 0 && error != -ETIMEDOUT ? error : -EHOSTUNREACH;
+}
+
+static int begin_connecting(struct stream *stream, const union sockaddr_any *address)
+{
+	struct sock *sock = &stream->sock;
+
+	if (forbids_ipv4(stream, address))
+		return -ENETUNREACH;
+
+	int result = prepare_id(stream, address->sa.sa_family);
+
+	stream->peer = *address;
+	if (result == 0 && sock->options.tos)
+		result = set_id_option(stream->id, RDMA_OPTION_ID_TOS, &sock->options.tos, 1);
+	if (result == 0 &&
+	    rdma_resolve_addr(stream->id, NULL, &stream->peer.sa, RESOLVE_TIMEOUT_MS))
+		result = unreachable(last_error());
+	if (result < 0) {
+		stream_release(stream);
+		return result;
+	}
+	stream->state = STREAM_RESOLVING_ADDRESS;
+	stream->connect_pending = true;
+	return -EINPROGRESS;
+}
+
+int handshake_connect(struct sock *sock, const union sockaddr_any *address)
+{
+	struct stream *stream = stream_of(sock);
+	bool pending = stream->connect_pending;
+
+	if (address->sa.sa_family == AF_UNSPEC)
+		return fail(EAFNOSUPPORT,
+			    "a stream rsocket cannot be disconnected for another use");
+	if (stream_is_connecting(stream) || stream->dialling)
+		return -EALREADY;
+	stream->connect_pending = false;
+	if (stream->state != STREAM_IDLE)
+		return pending ? 0 : -EISCONN;
+
+	sock->read_shut = false;
+	sock->write_shut = false;
+	if (pending)
+		return sock_take_error(sock) ?: -ECONNABORTED;
+	sock->error = 0;
+	return begin_connecting(stream, address);
+}
+
+/* Makes the link and the flow, and writes our hello. */
+static int prepare_link(struct stream *stream, bool extended, uint8_t *bytes)
+{
+	struct options *options = &stream->sock.options;
+	struct flow_config config = {
+		.send_limit = options->send_buffer ?: setting_number(SETTING_RSOCKET_SNDBUF),
+		.receive_limit = options->receive_buffer ?: setting_number(SETTING_RSOCKET_RCVBUF),
+	};
+	struct wire_hello hello;
+	int result = link_create(&stream->link, stream->id, options->sizes, &config);
+
+	if (result < 0)
+		return result;
+	options->sizes = stream->link.sizes;
+	flow_init(&stream->flow, &config, &hello);
+	hello.extended = extended;
+	wire_hello_encode(&hello, bytes);
+	if (!config.mappings)
+		return 0;
+	stream->flow.peer_mappings = calloc(config.mappings, sizeof(struct wire_mapping));
+	return stream->flow.peer_mappings ? 0 : fail(ENOMEM, "cannot allocate an iomap table");
+}
+
+struct dial {
+	struct stream *stream;
+	struct rdma_conn_param parameters;
+	uint8_t private_data[WIRE_IB_PREFIX + WIRE_HELLO_SIZE];
+};
+
+static void *dial_and_report(void *argument)
+{
+	struct dial *dial = argument;
+	struct stream *stream = dial->stream;
+	int result = rdma_connect(stream->id, &dial->parameters) ? last_error() : 0;
+
+	free(dial);
+	SCOPED_LOCK(&stream->sock.file.lock);
+	stream->dialling = false;
+	/* If it was given up meanwhile, its id is still to be released. */
+	if (stream->state == STREAM_IDLE || (result < 0 && stream->state == STREAM_CONNECTING))
+		handshake_fail(stream, stream->state == STREAM_IDLE ? 0 : result);
+	file_wake(&stream->sock.file, WAKE_REARM);
+	progress_schedule(&stream->sock.task, DEADLINE_NOW);
+	return NULL;
+}
+
+static int send_request(struct stream *stream)
+{
+	size_t prefix = stream->sock.domain == AF_IB ? WIRE_IB_PREFIX : 0;
+	struct dial *dial = calloc(1, sizeof(*dial));
+
+	if (!dial)
+		return fail(ENOMEM, "cannot allocate a connection request");
+	dial->stream = stream;
+	dial->parameters = (struct rdma_conn_param){
+		.private_data = dial->private_data,
+		.private_data_len = (uint8_t)(prefix + WIRE_HELLO_SIZE),
+		/* Some iWARP devices open a connection with an empty read. */
+		.initiator_depth = id_is_iwarp(stream->id),
+		.flow_control = 1,
+		.retry_count = RETRY_FOR_EVER,
+		.rnr_retry_count = RETRY_FOR_EVER,
+	};
+	stream->state = STREAM_CONNECTING;
+
+	int result = prepare_link(stream, true, dial->private_data + prefix);
+
+	/* siw waits inside the call for TCP's handshake, and the progress thread must not. */
+	if (result == 0 && id_is_iwarp(stream->id)) {
+		result = progress_spawn(dial_and_report, dial);
+		stream->dialling = result == 0;
+		if (stream->dialling)
+			return 0;
+	} else if (result == 0 && rdma_connect(stream->id, &dial->parameters) != 0) {
+		result = last_error();
+	}
+	free(dial);
+	return result;
+}
+
+static int resolve_route(struct stream *stream)
+{
+	const struct options *options = &stream->sock.options;
+
+	handshake_copy_address(&stream->local, rdma_get_local_addr(stream->id));
+	handshake_copy_address(&stream->peer, rdma_get_peer_addr(stream->id));
+	stream->state = STREAM_RESOLVING_ROUTE;
+	file_wake(&stream->sock.file, WAKE_REARM);
+	if (options->route ? rdma_set_option(stream->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
+					     options->route, options->route_size)
+			   : rdma_resolve_route(stream->id, RESOLVE_TIMEOUT_MS))
+		return unreachable(last_error());
+	return 0;
+}
+
+static int take_reply(struct stream *stream, const struct rdma_conn_param *reply)
+{
+	struct wire_hello hello;
+	const char *cause;
+	int result =
+		wire_hello_decode(reply->private_data, reply->private_data_len, &hello, &cause);
+
+	if (result < 0)
+		return fail(-result, "cannot connect to %s: %s",
+			    sockaddr_format(&stream->peer.sa).text, cause);
+	flow_start(&stream->flow, &hello);
+	stream_establish(stream);
+	return 0;
+}
+
+int handshake_accept(struct stream *stream)
+{
+	uint8_t hello[WIRE_HELLO_SIZE];
+	struct rdma_conn_param reply = stream->request_parameters;
+	int result = prepare_link(stream, stream->request.extended, hello);
+
+	if (result < 0)
+		return result;
+	flow_start(&stream->flow, &stream->request);
+
+	/* We serve no reads, whatever depth the peer asks for, beyond the one that opens iWARP. */
+	reply.responder_resources = min(reply.responder_resources, (uint8_t)1);
+	reply.initiator_depth = min(reply.initiator_depth, (uint8_t)1);
+	reply.rnr_retry_count = RETRY_FOR_EVER;
+	reply.private_data = hello;
+	reply.private_data_len = sizeof(hello);
+	if (rdma_accept(stream->id, &reply) != 0)
+		return last_error();
+	stream->state = STREAM_ACCEPTING;
+	stream->active_at = clock_now();
+	handshake_tend(stream, stream->active_at);
+	return 0;
+}
+
+void handshake_tend(struct stream *stream, int64_t now)
+{
+	if (stream->state != STREAM_ACCEPTING)
+		return;
+	if (now < stream->active_at + ACCEPT_PATIENCE)
+		progress_schedule(&stream->sock.task, stream->active_at + ACCEPT_PATIENCE);
+	else
+		handshake_fail(stream, fail(ETIMEDOUT, "%s asked for a connection and then stalled",
+					    sockaddr_format(&stream->peer.sa).text));
+}
+
+static int error_of(const struct rdma_cm_event *event)
+{
+	switch (event->event) {
+	case RDMA_CM_EVENT_ADDR_ERROR:
+	case RDMA_CM_EVENT_ROUTE_ERROR:
+		return unreachable(event->status);
+	case RDMA_CM_EVENT_REJECTED:
+		return -ECONNREFUSED;
+	case RDMA_CM_EVENT_UNREACHABLE:
+		return -ETIMEDOUT;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		return -ENETDOWN;
+	case RDMA_CM_EVENT_CONNECT_ERROR:
+		return event->status < 0 ? event->status : -ECONNRESET;
+	case RDMA_CM_EVENT_DISCONNECTED:
+		return -ECONNRESET;
+	default:
+		return 0;
+	}
+}
+
+void handshake_event(struct stream *stream, const struct rdma_cm_event *event)
+{
+	enum rdma_cm_event_type type = event->event;
+	int result = 0;
+
+	if (stream->state == STREAM_RESOLVING_ADDRESS && type == RDMA_CM_EVENT_ADDR_RESOLVED) {
+		result = resolve_route(stream);
+	} else if (stream->state == STREAM_RESOLVING_ROUTE &&
+		   type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
+		result = stream->finishing ? -ECONNABORTED : send_request(stream);
+	} else if (stream->state == STREAM_CONNECTING && type == RDMA_CM_EVENT_ESTABLISHED) {
+		result = take_reply(stream, &event->param.conn);
+	} else if (stream->state == STREAM_ACCEPTING &&
+		   (type == RDMA_CM_EVENT_ESTABLISHED || type == RDMA_CM_EVENT_DISCONNECTED)) {
+		/* A quick peer's hang-up can overtake the last step, with its data already here. */
+		stream_establish(stream);
+		listener_settle(stream);
+	} else if (stream->state != STREAM_IDLE || type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+		result = error_of(event);
+		if (result < 0)
+			log_info("rsocket to %s: %s, status %d",
+				 sockaddr_format(&stream->peer.sa).text, rdma_event_str(type),
+				 event->status);
+	}
+	if (result < 0)
+		handshake_fail(stream, result);
+}

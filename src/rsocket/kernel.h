@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * System calls that yield a negative errno. They go around libc's entry points, because the preload
+ * shim takes those over: it would turn the kernel socket behind an rsocket into another rsocket.
+ */
+#pragma once
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "util/error.h"
+
+#define KERNEL_SIGSET_SIZE (_NSIG / 8)
+
+static inline int kernel_result(long result)
+{
+	return result < 0 ? last_error() : (int)result;
+}
+
+#define kernel(call, ...) kernel_result(syscall(SYS_##call, __VA_ARGS__))
+
+static inline void kernel_close(int fd)
+{
+	if (fd >= 0)
+		syscall(SYS_close, fd);
+}

@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rsocket/link.h"
+
+#include <endian.h>
+
+#include "util/error.h"
+
+#define QUEUE_MIN 16U
+#define QUEUE_MAX 65534U
+/* Every device has queues this deep, so smaller ones are made without asking it. */
+#define QUEUE_SURE 1024U
+
+#define COMPLETIONS_AT_ONCE 32
+#define WORKS_AT_ONCE 16
+#define RECEIVE_ID UINT64_MAX
+
+struct link_stage {
+	struct wire_mapping entry;
+	uint32_t message;
+};
+
+/* On iWARP a work takes two requests. */
+static uint32_t requests_per_work(const struct link *link)
+{
+	return id_is_iwarp(link->id) ? 2 : 1;
+}
+
+static uint32_t receive_count(const struct link *link)
+{
+	return link->sizes.receive_queue + FLOW_SPARE_RECEIVES;
+}
+
+static void fit_to_device(struct link *link)
+{
+	struct link_sizes *sizes = &link->sizes;
+	struct ibv_device_attr device;
+	uint32_t most = QUEUE_MAX;
+
+	if (max(sizes->send_queue, sizes->receive_queue) > QUEUE_SURE &&
+	    ibv_query_device(link->id->verbs, &device) == 0) {
+		uint32_t requests = (uint32_t)min(device.max_qp_wr, device.max_cqe / 2);
+
+		most = min(most, requests / requests_per_work(link) - FLOW_SPARE_RECEIVES);
+	}
+	sizes->send_queue = clamp(sizes->send_queue, QUEUE_MIN, most);
+	sizes->receive_queue = clamp(sizes->receive_queue, QUEUE_MIN, most);
+}
+
+static int create_qp(struct link *link)
+{
+	/* No query tells how much a device takes inline: only a refusal does. */
+	for (uint32_t wanted = link->sizes.inline_data;; wanted /= 2) {
+		struct ibv_qp_init_attr attributes = {
+			.send_cq = link->queue.cq,
+			.recv_cq = link->queue.cq,
+			.qp_type = IBV_QPT_RC,
+			.cap = {
+				.max_send_wr = link->sizes.send_queue * requests_per_work(link),
+				.max_recv_wr = receive_count(link),
+				.max_send_sge = 1,
+				.max_recv_sge = 1,
+				.max_inline_data = wanted,
+			},
+		};
+
+		if (rdma_create_qp(link->id, link->pd, &attributes) == 0) {
+			link->sizes.inline_data = attributes.cap.max_inline_data;
+			return 0;
+		}
+		if (errno != EINVAL || !wanted)
+			return last_error();
+	}
+}
+
+/* One registration holds all that an idle connection needs. */
+static int create_memory(struct link *link, struct flow_config *config)
+{
+	bool staged = link->sizes.inline_data < sizeof(struct wire_mapping);
+	size_t tables_at = FLOW_SEND_RESIDENT + FLOW_RECEIVE_RESIDENT;
+	size_t stages_at = tables_at + flow_tables_size(link->sizes.mappings);
+	size_t inbox_at = stages_at + (staged ? link->sizes.send_queue * sizeof(*link->stages) : 0);
+	size_t size =
+		inbox_at + (id_is_iwarp(link->id) ? receive_count(link) * sizeof(uint32_t) : 0);
+	int result = region_create(link->pd, size, REGION_REMOTE, &link->resident);
+
+	if (result < 0)
+		return result;
+
+	uint8_t *base = link->resident->addr;
+
+	link->stages = staged ? (void *)(base + stages_at) : NULL;
+	link->inbox = id_is_iwarp(link->id) ? (void *)(base + inbox_at) : NULL;
+	region_source_init(&link->source, link->pd);
+
+	config->source = &link->source.source;
+	config->send_memory = region_chunk(link->resident, 0, FLOW_SEND_RESIDENT);
+	config->receive_memory =
+		region_chunk(link->resident, FLOW_SEND_RESIDENT, FLOW_RECEIVE_RESIDENT);
+	config->tables = base + tables_at;
+	config->tables_key = link->resident->rkey;
+	config->mappings = link->sizes.mappings;
+	config->queue_depth = link->sizes.send_queue;
+	config->credits = (uint16_t)link->sizes.receive_queue;
+	return 0;
+}
+
+/* Posts receives for the inbox slots from @slot on. Off iWARP they have no buffers. */
+static int post_receives(struct link *link, uint32_t slot, uint32_t count)
+{
+	struct ibv_recv_wr requests[COMPLETIONS_AT_ONCE];
+	struct ibv_sge buffers[COMPLETIONS_AT_ONCE];
+	struct ibv_recv_wr *refused;
+
+	while (count) {
+		uint32_t batch = min(count, (uint32_t)COMPLETIONS_AT_ONCE);
+
+		for (uint32_t i = 0; i < batch; i++) {
+			requests[i] = (struct ibv_recv_wr){
+				.wr_id = RECEIVE_ID,
+				.next = i + 1 < batch ? &requests[i + 1] : NULL,
+				.sg_list = &buffers[i],
+				.num_sge = link->inbox != NULL,
+			};
+			if (link->inbox)
+				buffers[i] = (struct ibv_sge){
+					(uintptr_t)&link->inbox[slot++ % receive_count(link)],
+					sizeof(*link->inbox), link->resident->lkey
+				};
+		}
+
+		int error = ibv_post_recv(link->id->qp, requests, &refused);
+
+		if (error)
+			return -abs(error);
+		count -= batch;
+	}
+	return 0;
+}
+
+int link_create(struct link *link, struct rdma_cm_id *id, struct link_sizes sizes,
+		struct flow_config *config)
+{
+	*link = (struct link){ .id = id, .sizes = sizes };
+	fit_to_device(link);
+
+	link->pd = ibv_alloc_pd(id->verbs);
+	if (!link->pd)
+		return fail_errno("cannot allocate a protection domain");
+
+	uint32_t completions =
+		link->sizes.send_queue * requests_per_work(link) + receive_count(link);
+	int result = queue_create(&link->queue, id->verbs, (int)completions) ?:
+		     create_qp(link) ?: create_memory(link, config);
+
+	if (result < 0)
+		return result;
+	result = post_receives(link, 0, receive_count(link));
+	return result < 0 ? fail(-result, "cannot post receives") : 0;
+}
+
+void link_stop(struct link *link)
+{
+	if (link->id && link->id->qp)
+		rdma_destroy_qp(link->id);
+}
+
+void link_destroy(struct link *link)
+{
+	link_stop(link);
+	region_destroy(link->resident);
+	queue_destroy(&link->queue);
+	if (link->pd)
+		ibv_dealloc_pd(link->pd);
+	*link = (struct link){ 0 };
+}
+
+static int take_message(struct link *link, struct flow *flow, const struct ibv_wc *completion)
+{
+	if (!link->inbox && completion->wc_flags & IBV_WC_WITH_IMM)
+		return flow_message(flow, be32toh(completion->imm_data));
+	if (!link->inbox || completion->byte_len != sizeof(*link->inbox)) {
+		flow->fault = "sent something that is not a message";
+		return -EPROTO;
+	}
+
+	uint32_t message = *(volatile uint32_t *)&link->inbox[link->inbox_next];
+
+	link->inbox_next = (link->inbox_next + 1) % receive_count(link);
+	return flow_message(flow, message);
+}
+
+static int failure_of(const struct ibv_wc *completion)
+{
+	if (completion->status == IBV_WC_WR_FLUSH_ERR)
+		return -ENOLINK;
+	log_info("queue pair %u failed: %s", completion->qp_num,
+		 ibv_wc_status_str(completion->status));
+	return -ECONNRESET;
+}
+
+int link_collect(struct link *link, struct flow *flow)
+{
+	struct ibv_wc completions[COMPLETIONS_AT_ONCE];
+	int count = COMPLETIONS_AT_ONCE;
+	int failure = 0;
+
+	/* The bound keeps a peer that floods us from holding the caller here. */
+	for (int seen = 0; count == COMPLETIONS_AT_ONCE && seen < link->queue.size; seen += count) {
+		uint32_t first_slot = link->inbox_next;
+		uint32_t received = 0;
+
+		count = ibv_poll_cq(link->queue.cq, COMPLETIONS_AT_ONCE, completions);
+		if (count < 0)
+			return fail(ECONNRESET, "cannot poll the completion queue");
+
+		/* Messages may follow a failed send, and the last of them may be a clean end. */
+		for (const struct ibv_wc *wc = completions; wc < completions + count; wc++) {
+			if (wc->status != IBV_WC_SUCCESS) {
+				failure = failure ?: failure_of(wc);
+			} else if (wc->wr_id != RECEIVE_ID) {
+				flow_completed(flow, (uint32_t)wc->wr_id);
+			} else if (take_message(link, flow, wc) == 0) {
+				received++;
+			} else {
+				return -EPROTO;
+			}
+		}
+		if (!failure && post_receives(link, first_slot, received) < 0)
+			failure = -ENOLINK;
+	}
+	return failure;
+}
+
+struct batch {
+	struct work works[WORKS_AT_ONCE];
+	struct ibv_send_wr requests[2 * WORKS_AT_ONCE];
+	struct ibv_sge buffers[2 * WORKS_AT_ONCE];
+	size_t count;
+};
+
+static struct ibv_send_wr *add_request(struct link *link, struct batch *batch,
+				       enum ibv_wr_opcode opcode, struct ibv_sge buffer)
+{
+	struct ibv_send_wr *request = &batch->requests[batch->count];
+
+	batch->buffers[batch->count] = buffer;
+	*request = (struct ibv_send_wr){
+		.sg_list = &batch->buffers[batch->count],
+		.num_sge = buffer.length > 0,
+		.opcode = opcode,
+		.send_flags = buffer.length && buffer.length <= link->sizes.inline_data
+				      ? IBV_SEND_INLINE
+				      : 0,
+	};
+	if (batch->count++)
+		request[-1].next = request;
+	return request;
+}
+
+static void add_work(struct link *link, struct batch *batch, const struct work *work)
+{
+	const void *entry = &work->entry;
+	const uint32_t *message = &work->message;
+	struct ibv_send_wr *last = NULL;
+
+	if (link->stages) {
+		struct link_stage *stage = &link->stages[link->stage_next];
+
+		link->stage_next = (link->stage_next + 1) % link->sizes.send_queue;
+		entry = memcpy(&stage->entry, entry, sizeof(stage->entry));
+		message = memcpy(&stage->message, message, sizeof(stage->message));
+	}
+	if (!link->inbox || work->to.length || !work->has_message) {
+		bool immediate = work->has_message && !link->inbox;
+
+		last = add_request(
+			link, batch, immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE,
+			(struct ibv_sge){ (uintptr_t)(work->from ?: entry), work->to.length,
+					  work->from ? work->local_key : link->resident->lkey });
+		last->wr.rdma.remote_addr = work->to.address;
+		last->wr.rdma.rkey = work->to.key;
+		last->imm_data = htobe32(work->message);
+	}
+	if (!last || (link->inbox && work->has_message))
+		last = add_request(link, batch, IBV_WR_SEND,
+				   (struct ibv_sge){ (uintptr_t)message, sizeof(*message),
+						     link->resident->lkey });
+	last->wr_id = work->serial;
+	if (work->signalled)
+		last->send_flags |= IBV_SEND_SIGNALED;
+}
+
+int link_post(struct link *link, struct flow *flow)
+{
+	struct batch batch;
+	size_t works;
+
+	do {
+		struct ibv_send_wr *refused;
+
+		batch.count = 0;
+		for (works = 0; works < WORKS_AT_ONCE && flow_next_work(flow, &batch.works[works]);
+		     works++)
+			add_work(link, &batch, &batch.works[works]);
+
+		/* Some providers refuse work for a queue pair that is down, instead of flushing it.
+		 */
+		int error = works ? ibv_post_send(link->id->qp, batch.requests, &refused) : 0;
+
+		if (error) {
+			log_info("queue pair %u takes no more work: error %d", link->id->qp->qp_num,
+				 error);
+			return -ENOLINK;
+		}
+	} while (works == WORKS_AT_ONCE);
+	return 0;
+}

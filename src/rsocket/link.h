@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The verbs under a stream: it posts a flow's work on an RC queue pair, and feeds it completions.
+ */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include "rsocket/flow.h"
+#include "rsocket/queue.h"
+#include "rsocket/region.h"
+
+/* What a link is asked for, and then what it got. */
+struct link_sizes {
+	uint32_t send_queue;
+	uint32_t receive_queue;
+	uint32_t inline_data;
+	uint32_t mappings;
+};
+
+struct link_stage;
+
+struct link {
+	struct rdma_cm_id *id;
+	/* Its own, so that no key of this connection works on another. */
+	struct ibv_pd *pd;
+	struct queue queue;
+	struct ibv_mr *resident;
+	struct region_source source;
+	struct link_sizes sizes;
+
+	/* iWARP has no immediate data: a message is a SEND of its own, into the next of these. */
+	uint32_t *inbox;
+	uint32_t inbox_next;
+	/* Where a work's own bytes stay, if the queue pair cannot take them inline. */
+	struct link_stage *stages;
+	uint32_t stage_next;
+};
+
+static inline bool id_is_iwarp(const struct rdma_cm_id *id)
+{
+	return id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+/* Gives @id a queue pair with its receives posted, and describes it in *@config. */
+int link_create(struct link *link, struct rdma_cm_id *id, struct link_sizes sizes,
+		struct flow_config *config);
+
+/* Stops all traffic, after which the flow's chunks may be given back. */
+void link_stop(struct link *link);
+void link_destroy(struct link *link);
+
+/*
+ * Feeds the flow every completion that was there when the call began. -EPROTO if the peer broke the
+ * protocol, -ENOLINK if the queue pair was only flushed, -ECONNRESET if it failed.
+ */
+int link_collect(struct link *link, struct flow *flow);
+
+/* Posts all the work that the flow has. */
+int link_post(struct link *link, struct flow *flow);

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rsocket/progress.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "rsocket/kernel.h"
+#include "util/clock.h"
+
+#define EVENTS_AT_ONCE 64
+/* Timers get a turn of this many, so that a task that keeps coming due cannot starve the events. */
+#define TASKS_AT_ONCE 64
+
+struct progress {
+	pthread_mutex_t lock;
+	struct heap_node *timers;
+	int64_t waking_at; /* DEADLINE_NOW while the thread is awake. */
+	int epoll;
+	int bell;
+	struct rdma_event_channel *channel;
+	atomic_bool started;
+};
+
+#define PROGRESS_INITIALIZER                                               \
+	{                                                                  \
+		.lock = PTHREAD_MUTEX_INITIALIZER, .epoll = -1, .bell = -1 \
+	}
+
+static struct progress progress = PROGRESS_INITIALIZER;
+
+struct rdma_event_channel *progress_channel(void)
+{
+	return progress.channel;
+}
+
+void progress_schedule(struct task *task, int64_t deadline)
+{
+	uint64_t one = 1;
+	bool late;
+
+	{
+		SCOPED_LOCK(&progress.lock);
+		if (deadline == DEADLINE_NEVER || (task->timer.link && task->timer.key <= deadline))
+			return;
+		heap_remove(&progress.timers, &task->timer);
+		/* A real time keeps tasks that are due at once in the order of their requests. */
+		heap_insert(&progress.timers, &task->timer, deadline ?: clock_now());
+		late = deadline < progress.waking_at;
+		if (late)
+			progress.waking_at = DEADLINE_NOW;
+	}
+	if (late)
+		kernel(write, progress.bell, &one, sizeof(one));
+}
+
+void progress_forget(struct task *task)
+{
+	SCOPED_LOCK(&progress.lock);
+	heap_remove(&progress.timers, &task->timer);
+}
+
+static int add_to_epoll(int fd, uint32_t events, void *tag)
+{
+	struct epoll_event event = { .events = events, .data.ptr = tag };
+	int result = kernel(epoll_ctl, progress.epoll, EPOLL_CTL_ADD, fd, &event);
+
+	return result < 0 ? fail(-result, "cannot watch descriptor %d", fd) : 0;
+}
+
+int progress_watch(struct watch *watch)
+{
+	int result = watch->on ? 0 : add_to_epoll(watch->fd, EPOLLIN, watch);
+
+	watch->on = result == 0;
+	return result;
+}
+
+void progress_unwatch(struct watch *watch)
+{
+	if (watch->on)
+		kernel(epoll_ctl, progress.epoll, EPOLL_CTL_DEL, watch->fd, NULL);
+	watch->on = false;
+}
+
+static void take_cm_event(void)
+{
+	uint8_t private_data[UINT8_MAX];
+	struct rdma_cm_event *event;
+
+	if (rdma_get_cm_event(progress.channel, &event) != 0)
+		return;
+
+	struct rdma_cm_event copy = *event;
+	struct task *task = event->id->context;
+
+	/* The two kinds of parameters begin alike. */
+	if (copy.param.conn.private_data)
+		copy.param.conn.private_data = memcpy(private_data, copy.param.conn.private_data,
+						      copy.param.conn.private_data_len);
+	/* Acknowledging first lets anyone destroy an id while holding its task's lock. */
+	rdma_ack_cm_event(event);
+	task->cm_event(task, &copy);
+}
+
+/* The next task that is due; else NULL, and the thread counts as asleep until *@wake_at. */
+static struct task *next_due(int64_t *wake_at)
+{
+	SCOPED_LOCK(&progress.lock);
+	struct heap_node *first = progress.timers;
+
+	if (!first || first->key > clock_now()) {
+		*wake_at = progress.waking_at = first ? first->key : DEADLINE_NEVER;
+		return NULL;
+	}
+	heap_remove(&progress.timers, first);
+	return container_of(first, struct task, timer);
+}
+
+static int64_t run_due_tasks(void)
+{
+	int64_t wake_at = DEADLINE_NOW;
+	struct task *task;
+
+	for (int i = 0; i < TASKS_AT_ONCE && (task = next_due(&wake_at)); i++)
+		task->run(task);
+	return wake_at;
+}
+
+static void *progress_main(void *unused UNUSED)
+{
+	struct epoll_event events[EVENTS_AT_ONCE];
+
+	pthread_setname_np(pthread_self(), "hawser");
+	for (;;) {
+		int count = kernel(epoll_pwait, progress.epoll, events, EVENTS_AT_ONCE,
+				   deadline_left_ms(run_due_tasks()), NULL, 0);
+
+		if (count < 0 && count != -EINTR) {
+			log_error("the program has closed the rsockets' own descriptors");
+			return NULL;
+		}
+		pthread_mutex_lock(&progress.lock);
+		progress.waking_at = DEADLINE_NOW;
+		pthread_mutex_unlock(&progress.lock);
+
+		for (int i = 0; i < count; i++) {
+			struct watch *watch = events[i].data.ptr;
+
+			if (events[i].data.ptr == &progress.channel) {
+				take_cm_event();
+			} else if (watch) {
+				watch->fired = true;
+				progress_schedule(watch->task, DEADLINE_NOW);
+			}
+		}
+	}
+}
+
+int progress_spawn(void *(*run)(void *), void *argument)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+	sigset_t all;
+
+	sigfillset(&all);
+	pthread_attr_init(&attributes);
+	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+
+	int error = pthread_attr_setsigmask_np(&attributes, &all)
+			    ?: pthread_create(&thread, &attributes, run, argument);
+
+	pthread_attr_destroy(&attributes);
+	return error ? fail(error, "cannot start a thread") : 0;
+}
+
+static int open_descriptors(void)
+{
+	progress.channel = rdma_create_event_channel();
+	if (!progress.channel)
+		return last_error();
+	kernel(fcntl, progress.channel->fd, F_SETFL, O_NONBLOCK);
+
+	progress.epoll = kernel(epoll_create1, EPOLL_CLOEXEC);
+	progress.bell = kernel(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (progress.epoll < 0 || progress.bell < 0)
+		return fail(-min(progress.epoll, progress.bell),
+			    "cannot set up the progress thread");
+
+	/* Each ring is an edge, so the bell never needs reading. */
+	return add_to_epoll(progress.bell, EPOLLIN | EPOLLET, NULL)
+		       ?: add_to_epoll(progress.channel->fd, EPOLLIN, &progress.channel);
+}
+
+static void close_descriptors(void)
+{
+	kernel_close(progress.epoll);
+	kernel_close(progress.bell);
+	if (progress.channel)
+		rdma_destroy_event_channel(progress.channel);
+	progress.epoll = -1;
+	progress.bell = -1;
+	progress.channel = NULL;
+}
+
+int progress_start(void)
+{
+	if (progress.started)
+		return 0;
+
+	SCOPED_LOCK(&progress.lock);
+	if (progress.started)
+		return 0;
+
+	int result = open_descriptors() ?: progress_spawn(progress_main, NULL);
+
+	if (result < 0)
+		close_descriptors();
+	progress.started = result == 0;
+	return result;
+}
+
+/* While a child holds the CM channel open, the kernel keeps a dead parent's connections. */
+void progress_forked(void)
+{
+	if (progress.started)
+		close_descriptors();
+	progress = (struct progress)PROGRESS_INITIALIZER;
+}

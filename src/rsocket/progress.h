@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The progress thread: one per process, started by the first socket, with every signal blocked. It
+ * takes the CM events and runs the timers, and it serves a socket while the program does not.
+ *
+ * A task is freed only by its own run(), after progress_forget(). That one rule keeps the thread
+ * from ever holding a stale pointer, whatever other threads destroy or unwatch meanwhile.
+ */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "rsocket/heap.h"
+
+struct task {
+	void (*run)(struct task *task);
+	/*
+	 * The event is a copy, already acknowledged. Another thread may have destroyed its id
+	 * since, so the task compares the pointer with its own before it uses it.
+	 */
+	void (*cm_event)(struct task *task, const struct rdma_cm_event *event);
+	struct heap_node timer;
+};
+
+/* Runs a task whenever a descriptor is readable. The task's own lock guards .on. */
+struct watch {
+	struct task *task;
+	int fd;
+	bool on;
+	bool fired; /* Only for the progress thread, to read and clear. */
+};
+
+/* -ENODEV if the machine has no RDMA device. */
+int progress_start(void);
+
+/* The channel for ids whose context is a task. */
+struct rdma_event_channel *progress_channel(void);
+
+/* Runs the task by the deadline. An earlier request stands; run() asks again for what it needs. */
+void progress_schedule(struct task *task, int64_t deadline);
+void progress_forget(struct task *task);
+
+/* On failure the watch stays off. */
+int progress_watch(struct watch *watch);
+void progress_unwatch(struct watch *watch);
+
+/* Starts a detached thread with every signal blocked. */
+int progress_spawn(void *(*run)(void *), void *argument);
+
+void progress_forked(void);

@@ -1,0 +1,646 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rsocket/stream.h"
+
+#include "rsocket/call.h"
+#include "util/error.h"
+
+/* Waking the progress thread costs about this much, so a queue that frees up sooner is waited for.
+ */
+#define HAND_OVER_COST (5 * NS_PER_US)
+#define SHRINK_AFTER (2 * NS_PER_S)
+#define CLOSE_PATIENCE (120 * NS_PER_S)
+
+/*
+ * An iWARP send completes once TCP has the bytes, and hanging up can still lose them. A Hawser peer
+ * hangs up when it has everything; upstream does only when its program closes.
+ */
+#define HANG_UP_PATIENCE (5 * NS_PER_S)
+#define UPSTREAM_HANG_UP_PATIENCE (250 * NS_PER_MS)
+
+static bool is_live(const struct stream *stream)
+{
+	return stream->state == STREAM_CONNECTED && !stream->link_down;
+}
+
+static bool peer_has_gone(const struct stream *stream)
+{
+	return stream->link_down || stream->flow.rx.end >= FLOW_DISCONNECT;
+}
+
+/* How connections end. */
+
+/* A reset after the peer's end of file loses nothing that it sent, and TCP then says EPIPE. */
+static void reset(struct stream *stream)
+{
+	if (stream->reset)
+		return;
+	stream->reset = true;
+	stream->sock.error = stream->flow.rx.whole ? EPIPE : ECONNRESET;
+	stream->sock.read_shut = true;
+	stream->sock.write_shut = true;
+	file_wake(&stream->sock.file, WAKE_ANY);
+}
+
+static void note_peer_end(struct stream *stream)
+{
+	const struct flow *flow = &stream->flow;
+
+	stream->sock.read_shut = true;
+	if (flow->rx.end == FLOW_RESET || (flow->rx.end == FLOW_DISCONNECT && flow->tx.waiting))
+		reset(stream);
+	if (flow->rx.end >= FLOW_DISCONNECT && flow->peer.extended && id_is_iwarp(stream->id))
+		stream_lose_link(stream, 0);
+	file_wake(&stream->sock.file, WAKE_ANY);
+}
+
+void stream_lose_link(struct stream *stream, int cause)
+{
+	struct flow *flow = &stream->flow;
+
+	if (stream->link_down)
+		return;
+	stream->link_down = true;
+	/* This also flushes the queue pair, and so wakes a thread that sleeps on it. */
+	if (!stream->finishing)
+		rdma_disconnect(stream->id);
+
+	if (cause == -EPROTO)
+		log_error("%s broke the rsocket protocol: it %s",
+			  sockaddr_format(&stream->peer.sa).text, flow->fault);
+	/* Upstream says nothing when its program exits, so a hang-up is its end of file. */
+	if (!flow->peer.extended && flow->rx.end < FLOW_DISCONNECT &&
+	    (cause == 0 || (cause == -ENOLINK && id_is_iwarp(stream->id)))) {
+		flow->rx.end = FLOW_DISCONNECT;
+		flow->rx.whole = true;
+		note_peer_end(stream);
+	}
+	if (flow->rx.end < FLOW_DISCONNECT && flow->tx.end_sent < FLOW_DISCONNECT) {
+		log_info("the connection to %s was cut", sockaddr_format(&stream->peer.sa).text);
+		stream->cut = !flow->rx.whole;
+		reset(stream);
+	}
+	file_wake(&stream->sock.file, WAKE_ANY);
+	progress_schedule(&stream->sock.task, DEADLINE_NOW);
+}
+
+/* Moving data. */
+
+static void collect(struct stream *stream, int failure)
+{
+	struct flow *flow = &stream->flow;
+	enum flow_end end = flow->rx.end;
+	size_t unread = flow->rx.unread;
+	bool stalled = !flow_can_send(flow);
+	int result = link_collect(&stream->link, flow);
+
+	if (flow->rx.unread > unread)
+		file_wake(&stream->sock.file, POLLIN | POLLRDNORM);
+	if (stalled && flow_can_send(flow))
+		file_wake(&stream->sock.file, POLLOUT | POLLWRNORM);
+	if (flow->rx.end != end)
+		note_peer_end(stream);
+	if (result < 0 || failure < 0)
+		stream_lose_link(stream, result ?: failure);
+}
+
+void stream_post(struct stream *stream)
+{
+	int result = is_live(stream) ? link_post(&stream->link, &stream->flow) : 0;
+
+	/* What arrived before the failure still counts. */
+	if (result < 0)
+		collect(stream, result);
+}
+
+void stream_serve(struct sock *sock)
+{
+	struct stream *stream = stream_of(sock);
+
+	if (is_live(stream))
+		collect(stream, 0);
+	stream_post(stream);
+}
+
+int stream_check_writable(struct stream *stream, const struct transfer *transfer)
+{
+	struct sock *sock = &stream->sock;
+
+	if (stream_is_connecting(stream))
+		return -EAGAIN;
+	if (stream->state == STREAM_CONNECTED && !sock->write_shut && !sock->error)
+		return 0;
+	/* A call that has sent something reports that, and leaves the error for the next. */
+	return sock->error && !transfer->done ? sock_take_error(sock) : -EPIPE;
+}
+
+/* TCP accepts one write to a closed peer, and learns from the reset that it provokes. */
+static int send_to_closed_peer(struct stream *stream, struct transfer *transfer)
+{
+	reset(stream);
+	if (!transfer->done)
+		transfer->done = (size_t)min((uint64_t)transfer->cursor.left, stream->flow.tx.room);
+	return transfer->done ? 0 : stream_check_writable(stream, transfer);
+}
+
+static int stream_send(struct sock *sock, struct transfer *transfer)
+{
+	struct stream *stream = stream_of(sock);
+	bool served = false;
+
+	for (;;) {
+		int result = stream_check_writable(stream, transfer);
+
+		if (result < 0 || !transfer->cursor.left)
+			return result;
+		if (peer_has_gone(stream))
+			return send_to_closed_peer(stream, transfer);
+
+		size_t length = flow_send(&stream->flow, &transfer->cursor);
+
+		if (!length && served)
+			return -EAGAIN;
+		transfer->done += length;
+		stream_post(stream);
+
+		/* Completions are looked at only when something depends on them. */
+		served = !length || stream->flow.tx.waiting || transfer->cursor.left;
+		if (served)
+			stream_serve(sock);
+		if (!transfer->cursor.left)
+			return 0;
+	}
+}
+
+/* A mark above what the window can hold would never be reached. */
+static bool has_enough(const struct stream *stream, size_t wanted)
+{
+	const struct flow_receiver *rx = &stream->flow.rx;
+
+	return rx->unread >= wanted || (rx->unread && !rx->filling);
+}
+
+/* What a read gets once the data has run out. */
+static int end_of_data(struct stream *stream, const struct transfer *transfer)
+{
+	struct sock *sock = &stream->sock;
+
+	if (transfer->done)
+		return sock->read_shut ? 0 : -EAGAIN;
+	if (stream->flow.rx.whole)
+		return 0;
+	if (sock->error)
+		return sock_take_error(sock);
+	if (stream->cut)
+		return -ECONNRESET;
+	if (sock->read_shut)
+		return 0;
+	return stream->state > STREAM_LISTENING ? -EAGAIN : -ENOTCONN;
+}
+
+static int stream_receive(struct sock *sock, struct transfer *transfer)
+{
+	struct stream *stream = stream_of(sock);
+	struct cursor *cursor = &transfer->cursor;
+	struct flow *flow = &stream->flow;
+	size_t asked = transfer->done + cursor->left;
+	size_t wanted = transfer->flags & MSG_WAITALL ? asked : min(asked, sock->options.low_water);
+
+	if (flow->rx.unread < cursor->left)
+		stream_serve(sock);
+	if (!flow->rx.unread)
+		return end_of_data(stream, transfer);
+
+	if (transfer->flags & MSG_PEEK) {
+		struct cursor copy = *cursor;
+
+		flow_peek(flow, &copy);
+		transfer->done = cursor->left - copy.left;
+		return has_enough(stream, min(cursor->left, wanted))
+			       ? 0
+			       : end_of_data(stream, transfer);
+	}
+	/* Each chunk goes back to the peer as soon as it is empty, while the next is copied. */
+	while (cursor->left && flow->rx.unread) {
+		transfer->done += flow_receive(flow, cursor);
+		stream_post(stream);
+	}
+	return transfer->done >= wanted ? 0 : end_of_data(stream, transfer);
+}
+
+static size_t stream_unread(struct sock *sock)
+{
+	return stream_of(sock)->flow.rx.unread;
+}
+
+static uint32_t stream_events(struct sock *sock)
+{
+	const struct stream *stream = stream_of(sock);
+	uint32_t events = sock->read_shut ? POLLIN | POLLRDHUP : 0;
+
+	if (stream->state == STREAM_LISTENING)
+		return stream->backlog.ready_count || stream->backlog.error ? POLLIN : 0;
+	if (stream_is_connecting(stream))
+		return 0;
+	if (stream->state == STREAM_IDLE || (sock->read_shut && sock->write_shut))
+		return events | POLLOUT | POLLHUP;
+	if (has_enough(stream, sock->options.low_water))
+		events |= POLLIN;
+	if (sock->write_shut || peer_has_gone(stream) || flow_can_send(&stream->flow))
+		events |= POLLOUT;
+	return events;
+}
+
+/* Who serves the link: the program's threads, or the progress thread. */
+
+static void hand_over(struct stream *stream)
+{
+	if (queue_arm(&stream->link.queue))
+		stream_serve(&stream->sock);
+	if (progress_watch(&stream->watch) < 0)
+		sock_schedule_lease(&stream->sock);
+}
+
+static void take_back(struct stream *stream)
+{
+	progress_unwatch(&stream->watch);
+	sock_schedule_lease(&stream->sock);
+}
+
+static bool needs_service(const struct stream *stream)
+{
+	return is_live(stream) && flow_is_held_up(&stream->flow);
+}
+
+static void stream_leave(struct sock *sock)
+{
+	struct stream *stream = stream_of(sock);
+
+	if (!needs_service(stream) || stream->link.queue.has_sleeper)
+		return;
+	if (!stream->watch.on && spin_is_possible()) {
+		int64_t deadline = clock_now() + HAND_OVER_COST;
+
+		while (needs_service(stream) && deadline_left(deadline))
+			stream_serve(sock);
+	}
+	if (needs_service(stream))
+		hand_over(stream);
+}
+
+static int stream_arm(struct file *file)
+{
+	struct stream *stream = stream_of(sock_of(file));
+
+	if (!is_live(stream))
+		return -1;
+	queue_arm(&stream->link.queue);
+	return stream->link.queue.channel->fd;
+}
+
+static void stream_fired(struct file *file)
+{
+	struct stream *stream = stream_of(sock_of(file));
+
+	if (stream->link.queue.channel && queue_take_event(&stream->link.queue))
+		file_wake(file, WAKE_REARM);
+	if (stream->watch.on)
+		take_back(stream);
+}
+
+static int stream_sleep(struct sock *sock)
+{
+	struct stream *stream = stream_of(sock);
+
+	if (!is_live(stream) || stream->link.queue.has_sleeper)
+		return -EBUSY;
+
+	int result = queue_sleep(&stream->link.queue, &sock->file);
+
+	if (stream->watch.on)
+		take_back(stream);
+	if (result == 0 || result == -EINTR)
+		return result;
+	stream_lose_link(stream, result);
+	return 0;
+}
+
+void stream_establish(struct stream *stream)
+{
+	log_debug("rsocket %s is connected to %s%s", sockaddr_format(&stream->local.sa).text,
+		  sockaddr_format(&stream->peer.sa).text,
+		  stream->flow.peer.extended ? " (Hawser)" : "");
+	stream->state = STREAM_CONNECTED;
+	stream->watch.fd = stream->link.queue.channel->fd;
+	stream->active_at = clock_now();
+	debt_incur(&stream->sock.debt);
+	stream_serve(&stream->sock);
+	sock_schedule_lease(&stream->sock);
+	file_wake(&stream->sock.file, WAKE_ANY);
+}
+
+/* Shutting down and closing. */
+
+static int stream_shutdown(struct sock *sock, int how)
+{
+	struct stream *stream = stream_of(sock);
+
+	if (stream->state == STREAM_LISTENING && how == SHUT_WR)
+		return 0;
+	if (stream->state == STREAM_IDLE || stream->reset)
+		return -ENOTCONN;
+	if (stream->state != STREAM_CONNECTED) {
+		handshake_fail(stream, stream->state == STREAM_LISTENING ? 0 : -ECONNRESET);
+		return 0;
+	}
+
+	sock->read_shut |= how != SHUT_WR;
+	sock->write_shut |= how != SHUT_RD;
+	if (is_live(stream) && sock->write_shut)
+		flow_finish(&stream->flow, sock->read_shut && stream->flow.rx.end == FLOW_OPEN
+						   ? FLOW_DISCONNECT
+						   : FLOW_SHUTDOWN);
+	/* Only a completion wakes a thread that sleeps on the link. */
+	if (stream->link.queue.has_sleeper)
+		flow_probe(&stream->flow);
+	stream_post(stream);
+	file_wake(&sock->file, WAKE_ANY);
+	return 0;
+}
+
+static int stream_name(struct sock *sock, bool of_peer, union sockaddr_any *address)
+{
+	const struct stream *stream = stream_of(sock);
+
+	if (of_peer && (stream->state != STREAM_CONNECTED || stream->reset))
+		return -ENOTCONN;
+	if (stream->state == STREAM_RESOLVING_ADDRESS)
+		return -EAGAIN;
+	*address = of_peer ? stream->peer : stream->local;
+	return 0;
+}
+
+/* As TCP does, it tells the peer when data is thrown away. */
+static void begin_finishing(struct stream *stream)
+{
+	const struct linger *linger = &stream->sock.options.linger;
+
+	if (stream->finishing)
+		return;
+	stream_serve(&stream->sock);
+	stream->finishing = true;
+	stream->sock.write_shut = true;
+	stream->active_at = clock_now();
+	if (!is_live(stream))
+		return;
+	if (linger->l_onoff && !linger->l_linger)
+		flow_abort(&stream->flow);
+	else
+		flow_finish(&stream->flow, stream->flow.rx.unread ? FLOW_RESET : FLOW_DISCONNECT);
+	stream_post(stream);
+}
+
+static bool is_delivered(const struct stream *stream)
+{
+	return !is_live(stream) || peer_has_gone(stream) || flow_is_delivered(&stream->flow);
+}
+
+/* When a finishing stream may be torn down. */
+static int64_t finished_at(const struct stream *stream)
+{
+	if (!is_delivered(stream))
+		return stream->active_at + CLOSE_PATIENCE;
+	if (!is_live(stream) || peer_has_gone(stream) || !id_is_iwarp(stream->id))
+		return DEADLINE_NOW;
+	return stream->active_at +
+	       (stream->flow.peer.extended ? HANG_UP_PATIENCE : UPSTREAM_HANG_UP_PATIENCE);
+}
+
+static void let_go(void *argument)
+{
+	struct sock *sock = argument;
+
+	SCOPED_LOCK(&sock->file.lock);
+	sock->closed = true;
+	progress_schedule(&sock->task, DEADLINE_NOW);
+}
+
+static void stream_close(struct file *file)
+{
+	struct sock *sock = sock_of(file);
+	struct stream *stream = stream_of(sock);
+	const struct linger *linger = &sock->options.linger;
+
+	ON_EXIT(let_go, sock);
+	pthread_mutex_lock(&file->lock);
+	begin_finishing(stream);
+	/* The port must be free by the time that close returns. */
+	if (stream->state <= STREAM_LISTENING)
+		handshake_fail(stream, 0);
+
+	if (linger->l_onoff && linger->l_linger) {
+		struct sock_wait wait = { .timeout = max(linger->l_linger, 0) * NS_PER_S };
+
+		while (!is_delivered(stream) && sock_wait(sock, &wait) == 0)
+			;
+	}
+	pthread_mutex_unlock(&file->lock);
+}
+
+void stream_release(struct stream *stream)
+{
+	progress_unwatch(&stream->watch);
+	if (stream->state == STREAM_CONNECTED)
+		file_wake(&stream->sock.file, WAKE_SOURCE_CLOSING | WAKE_REARM);
+	link_stop(&stream->link);
+	iomap_release(stream);
+	if (stream->flow.config.source)
+		flow_destroy(&stream->flow);
+	free(stream->flow.peer_mappings);
+	stream->flow = (struct flow){ 0 };
+	link_destroy(&stream->link);
+	if (stream->id)
+		rdma_destroy_id(stream->id);
+	stream->id = NULL;
+}
+
+/* The progress thread's part. */
+
+static void note_activity(struct stream *stream, int64_t now)
+{
+	const struct flow *flow = &stream->flow;
+	uint64_t activity = stream->finishing ? flow->tx.completed : flow->traffic;
+
+	if (activity == stream->activity)
+		return;
+	stream->activity = activity;
+	stream->active_at = now;
+	if (stream->finishing)
+		debt_made_headway();
+}
+
+static void run_idle_timers(struct stream *stream, int64_t now)
+{
+	int64_t idle = stream->sock.options.keepalive_idle;
+	struct task *task = &stream->sock.task;
+
+	if (flow_can_shrink(&stream->flow)) {
+		if (now >= stream->active_at + SHRINK_AFTER)
+			flow_shrink(&stream->flow);
+		else
+			progress_schedule(task, stream->active_at + SHRINK_AFTER);
+	}
+	if (idle) {
+		if (now >= max(stream->active_at, stream->probed_at) + idle) {
+			stream->probed_at = now;
+			flow_probe(&stream->flow);
+		}
+		progress_schedule(task, max(stream->active_at, stream->probed_at) + idle);
+	}
+}
+
+static void tend_link(struct stream *stream, int64_t now)
+{
+	struct queue *queue = &stream->link.queue;
+	bool fired = stream->watch.fired;
+	bool attended = sock_was_attended(&stream->sock) && !stream->finishing;
+	bool disarmed = fired && queue_take_event(queue);
+
+	stream->watch.fired = false;
+	stream_serve(&stream->sock);
+	note_activity(stream, now);
+	run_idle_timers(stream, now);
+	stream_post(stream);
+
+	if (!is_live(stream) || (stream->finishing && finished_at(stream) == DEADLINE_NOW))
+		return;
+	if ((attended && !needs_service(stream)) || (fired && queue->has_sleeper))
+		take_back(stream);
+	else
+		hand_over(stream);
+	if (disarmed && !queue->armed)
+		file_wake(&stream->sock.file, WAKE_REARM);
+}
+
+/* A removal blocks until every process has let go of the device, so even unread data must go. */
+static void release_device(struct stream *stream)
+{
+	bool whole = stream->flow.rx.whole && !stream->flow.rx.unread;
+
+	if (stream->link.queue.has_sleeper) {
+		sock_schedule_lease(&stream->sock);
+		return;
+	}
+	stream_release(stream);
+	stream->flow.rx.whole = whole;
+	stream->cut = !whole;
+	reset(stream);
+}
+
+/* True once nothing is left to do but to free the stream. */
+static bool tend(struct stream *stream)
+{
+	SCOPED_LOCK(&stream->sock.file.lock);
+	int64_t now = clock_now();
+
+	handshake_tend(stream, now);
+	if (process_is_exiting() && stream->state == STREAM_CONNECTED)
+		begin_finishing(stream);
+	if (is_live(stream))
+		tend_link(stream, now);
+	if (stream->link_down)
+		progress_unwatch(&stream->watch);
+	if (stream->device_gone && stream->id && stream->state == STREAM_CONNECTED)
+		release_device(stream);
+	if (!stream->finishing)
+		return false;
+
+	note_activity(stream, now);
+	if (now < finished_at(stream)) {
+		progress_schedule(&stream->sock.task, finished_at(stream));
+		return false;
+	}
+	if (!is_delivered(stream))
+		log_warn("dropping data that %s has not taken for two minutes",
+			 sockaddr_format(&stream->peer.sa).text);
+	debt_settle(&stream->sock.debt);
+	return stream->sock.closed && !stream->dialling;
+}
+
+static void stream_run(struct task *task)
+{
+	struct stream *stream = container_of(task, struct stream, sock.task);
+	bool over = tend(stream);
+
+	listener_tend(stream);
+	if (!over)
+		return;
+	stream_release(stream);
+	sock_destroy(&stream->sock);
+	free(stream);
+}
+
+static void stream_cm_event(struct task *task, const struct rdma_cm_event *event)
+{
+	struct stream *stream = container_of(task, struct stream, sock.task);
+
+	SCOPED_LOCK(&stream->sock.file.lock);
+	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+		listener_request(stream, event);
+		return;
+	}
+	if (event->id != stream->id)
+		return;
+	if (stream->state != STREAM_CONNECTED)
+		handshake_event(stream, event);
+	if (stream->state != STREAM_CONNECTED || event->event == RDMA_CM_EVENT_ESTABLISHED ||
+	    event->event == RDMA_CM_EVENT_ADDR_CHANGE)
+		return;
+
+	/* The peer's last words come before its hang-up, but by another road. */
+	if (is_live(stream))
+		collect(stream, 0);
+	stream_lose_link(stream, event->event == RDMA_CM_EVENT_DISCONNECTED ? 0 : -ECONNRESET);
+	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+		stream->device_gone = true;
+		progress_schedule(task, DEADLINE_NOW);
+	}
+}
+
+int stream_create(int domain, struct stream **created)
+{
+	static const struct file_ops file_ops = {
+		.kind = FILE_SOCKET,
+		.poll = sock_poll,
+		.arm = stream_arm,
+		.fired = stream_fired,
+		.close = stream_close,
+	};
+	static const struct sock_ops ops = {
+		.serve = stream_serve,
+		.events = stream_events,
+		.leave = stream_leave,
+		.sleep = stream_sleep,
+		.bind = handshake_bind,
+		.connect = handshake_connect,
+		.shutdown = stream_shutdown,
+		.name = stream_name,
+		.send = stream_send,
+		.receive = stream_receive,
+		.unread = stream_unread,
+	};
+	struct stream *stream = calloc(1, sizeof(*stream));
+
+	if (!stream)
+		return fail(ENOMEM, "cannot allocate an rsocket");
+	sock_init(&stream->sock, &file_ops, &ops, domain, SOCK_STREAM);
+	stream->sock.task.run = stream_run;
+	stream->sock.task.cm_event = stream_cm_event;
+	stream->port_space = RDMA_PS_TCP;
+	stream->local.sa.sa_family = (sa_family_t)domain;
+	stream->watch.task = &stream->sock.task;
+	list_init(&stream->mappings);
+	list_init(&stream->node);
+	listener_init(&stream->backlog);
+	*created = stream;
+	return 0;
+}

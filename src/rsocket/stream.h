@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A stream socket. stream.c carries its data and ends it; handshake.c makes its connection;
+ * listener.c queues the connections of one that listens; iomap.c adds direct writes.
+ */
+#pragma once
+
+#include "rsocket/link.h"
+#include "rsocket/socket.h"
+
+enum stream_state {
+	STREAM_IDLE,
+	STREAM_LISTENING,
+	STREAM_RESOLVING_ADDRESS,
+	STREAM_RESOLVING_ROUTE,
+	STREAM_CONNECTING,
+	STREAM_ACCEPTING,
+	STREAM_CONNECTED, /* For good, however the connection ends. */
+};
+
+/* Connections move from each list to the next. Only the last is shared with the program's threads.
+ */
+struct backlog {
+	struct list requests;
+	struct list half_open;
+	struct list ready;
+	unsigned int request_count;
+	unsigned int half_open_count;
+	unsigned int ready_count;
+	unsigned int limit;
+	int error; /* Why the last request was turned away, for the next accept that finds nothing.
+		    */
+};
+
+struct stream {
+	struct sock sock;
+	enum stream_state state;
+	enum rdma_port_space port_space;
+	struct rdma_cm_id *id;
+	union sockaddr_any
+		bound; /* As the program gave it, with its port; AF_UNSPEC if it did not. */
+	union sockaddr_any local;
+	union sockaddr_any peer;
+
+	struct link link;
+	struct flow flow; /* Valid while the link has its memory. */
+	struct watch watch;
+	struct list mappings;
+
+	bool connect_pending; /* No connect call has reported the outcome yet. */
+	bool dialling;        /* A thread is inside rdma_connect() with the id. */
+	bool link_down;       /* Nothing more can be sent or will arrive. */
+	bool device_gone;
+	bool reset;     /* As after a TCP reset. */
+	bool cut;       /* Data may be missing, which every read at the end must report. */
+	bool finishing; /* The program has let go, by close or by exit. */
+
+	/* For the timers. */
+	uint64_t activity;
+	int64_t active_at;
+	int64_t probed_at;
+
+	struct backlog backlog;
+	/* Until it is accepted: its place in a backlog, and what its request said. */
+	struct list node;
+	struct stream *listener;
+	struct wire_hello request;
+	struct rdma_conn_param request_parameters;
+};
+
+static inline struct stream *stream_of(struct sock *sock)
+{
+	return container_of(sock, struct stream, sock);
+}
+
+static inline bool stream_is_connecting(const struct stream *stream)
+{
+	return stream->state > STREAM_LISTENING && stream->state < STREAM_CONNECTED;
+}
+
+/* The caller has the one reference. */
+int stream_create(int domain, struct stream **stream);
+
+/* Everything below, but for the program's calls at the end, runs under the stream's lock. */
+
+void stream_establish(struct stream *stream);
+/* The connection is over, with or without a word from the peer. */
+void stream_lose_link(struct stream *stream, int cause);
+/* Frees the link and the id. No thread may be asleep on the link. */
+void stream_release(struct stream *stream);
+/* 0 if the stream takes data, -EAGAIN if it is still connecting, or why it never will. */
+int stream_check_writable(struct stream *stream, const struct transfer *transfer);
+void stream_serve(struct sock *sock);
+void stream_post(struct stream *stream);
+
+int handshake_bind(struct sock *sock, const union sockaddr_any *address);
+int handshake_connect(struct sock *sock, const union sockaddr_any *address);
+/* Answers the request that the stream was made for. */
+int handshake_accept(struct stream *stream);
+/* Goes back to the idle state. A nonzero @error ends a connection attempt with it. */
+void handshake_fail(struct stream *stream, int error);
+void handshake_tend(struct stream *stream, int64_t now);
+void handshake_event(struct stream *stream, const struct rdma_cm_event *event);
+/* Copies an address of the id, in the form that the program is to see. */
+void handshake_copy_address(union sockaddr_any *to, const struct sockaddr *from);
+
+void listener_init(struct backlog *backlog);
+void listener_request(struct stream *listener, const struct rdma_cm_event *event);
+/* A half-open connection, whose lock the caller holds, has been made or has failed. */
+void listener_settle(struct stream *child);
+/* Moves the backlog along, or clears it out if the stream no longer listens. Takes the lock itself.
+ */
+void listener_tend(struct stream *listener);
+
+void iomap_release(struct stream *stream);
+
+/* The program's calls. */
+
+int listener_listen(struct stream *stream, int backlog);
+/* Waits for a connection. The caller has its one reference, or gives it back by
+ * listener_unaccept(). */
+int listener_accept(struct stream *listener, struct stream **accepted);
+void listener_unaccept(struct stream *listener, struct stream *accepted);
+
+int iomap_map(struct stream *stream, void *buffer, size_t size, int protection, off_t *offset);
+int iomap_unmap(struct stream *stream, const void *buffer, size_t size);
+ssize_t iomap_write(struct stream *stream, const struct iovec *data, off_t offset, int flags);
