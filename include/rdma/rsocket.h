@@ -42,7 +42,7 @@ enum {
  * @protocol: 0, or IPPROTO_TCP or IPPROTO_UDP to match @type
  *
  * Return: a descriptor, which the caller releases with rclose(); or -1 with errno ENOTSUP for any
- * other kind of socket, or ENODEV if the machine has no RDMA device.
+ * other kind of socket that Linux has, or ENODEV if the machine has no RDMA device.
  */
 int rsocket(int domain, int type, int protocol);
 
@@ -119,7 +119,7 @@ int rclose(int socket);
  * @socket: the rsocket
  * @buf: where the data goes
  * @len: the room at @buf
- * @flags: any of MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC and MSG_WAITALL
+ * @flags: any of MSG_DONTWAIT, MSG_OOB, MSG_PEEK, MSG_TRUNC and MSG_WAITALL
  *
  * Return: the number of bytes, 0 at the end of a stream, or -1 with errno; ECONNRESET if the stream
  * may have been cut short.
@@ -155,7 +155,7 @@ ssize_t rrecvmsg(int socket, struct msghdr *msg, int flags);
  * @socket: the rsocket
  * @buf: the data, which the caller may reuse as soon as the call returns
  * @len: its size
- * @flags: any of MSG_DONTWAIT, MSG_MORE and MSG_NOSIGNAL
+ * @flags: any of MSG_DONTWAIT, MSG_MORE, MSG_NOSIGNAL and, to a Hawser peer, MSG_OOB
  *
  * Return: the number of bytes accepted, or -1 with errno. EPIPE comes with SIGPIPE unless
  * MSG_NOSIGNAL is given.

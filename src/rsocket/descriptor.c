@@ -12,9 +12,9 @@
 #define TYPE_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 /* A stream's kernel socket is never bound or connected. It holds the number, flags and options. */
-static int kernel_socket(int domain, int type)
+static int kernel_socket(int domain, int type, int protocol)
 {
-	int fd = kernel(socket, domain == AF_IB ? AF_INET : domain, type, 0);
+	int fd = kernel(socket, domain == AF_IB ? AF_INET : domain, type, protocol);
 
 	return fd < 0 ? fail(-fd, "cannot get a descriptor for an rsocket") : fd;
 }
@@ -30,13 +30,17 @@ static int install(int fd, struct file *file)
 	return result;
 }
 
-static bool is_supported(int domain, int type, int protocol)
+static int check_kind(int domain, int type, int protocol)
 {
 	bool ip = domain == AF_INET || domain == AF_INET6;
 
-	if (type == SOCK_STREAM)
-		return (ip || domain == AF_IB) && (!protocol || protocol == IPPROTO_TCP);
-	return type == SOCK_DGRAM && ip && (!protocol || protocol == IPPROTO_UDP);
+	if (type == SOCK_STREAM && (ip || domain == AF_IB) &&
+	    (!protocol || protocol == IPPROTO_TCP))
+		return 0;
+	if (type == SOCK_DGRAM && ip && (!protocol || protocol == IPPROTO_UDP))
+		return 0;
+	return fail(ENOTSUP, "there is no rsocket of domain %d, type %d and protocol %d", domain,
+		    type, protocol);
 }
 
 static int create_sock(int fd, int domain, int type, struct sock **sock)
@@ -57,18 +61,14 @@ int descriptor_socket(int domain, int type, int protocol)
 {
 	struct sock *sock;
 
-	if (!is_supported(domain, type & ~TYPE_FLAGS, protocol))
-		return fail(ENOTSUP, "there is no rsocket of domain %d, type %d and protocol %d",
-			    domain, type, protocol);
-	process_prepare();
-
-	/* The socket comes first, so that it gets the lowest free number as the program expects. */
-	int fd = kernel_socket(domain, type);
+	/* The kernel goes first: it judges the arguments, and gives the lowest free number. */
+	int fd = kernel_socket(domain, type, protocol);
 
 	if (fd < 0)
 		return fd;
+	process_prepare();
 
-	int result = progress_start() ?: create_sock(fd, domain, type & ~TYPE_FLAGS, &sock);
+	int result = check_kind(domain, type & ~TYPE_FLAGS, protocol) ?: progress_start() ?: create_sock(fd, domain, type & ~TYPE_FLAGS, &sock);
 
 	if (result < 0) {
 		kernel_close(fd);
@@ -94,7 +94,7 @@ int descriptor_accept(struct sock *listener, struct sockaddr *address, socklen_t
 	if (address)
 		result = sock_export_address(&stream->sock, stream->peer, address, size);
 
-	int fd = result ?: kernel_socket(listener->domain, SOCK_STREAM | flags);
+	int fd = result ?: kernel_socket(listener->domain, SOCK_STREAM | flags, 0);
 
 	if (fd < 0) {
 		listener_unaccept(stream_of(listener), stream);

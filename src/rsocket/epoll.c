@@ -14,6 +14,7 @@
 #include "rsocket/call.h"
 #include "rsocket/fdtable.h"
 #include "rsocket/kernel.h"
+#include "rsocket/progress.h"
 #include "rsocket/spin.h"
 #include "util/clock.h"
 
@@ -23,6 +24,8 @@
 #define QUIET_LOOKS_MAX 256
 /* While a wait polls its active members, it asks the kernel once in this many looks. */
 #define LOOKS_PER_KERNEL_LOOK 16
+/* This many waits in a row that had no time-out and found nothing show a program that spins. */
+#define SPINNING_AT 64
 
 struct set {
 	struct file file;
@@ -37,6 +40,13 @@ struct set {
 	pthread_mutex_t active_lock;
 	struct list active;
 	unsigned int sleepers;
+	/*
+	 * The program may be asleep on our descriptor in a call that is not ours, as when one event
+	 * loop runs inside another. So it seems while its waits have no time-out, unless it plainly
+	 * spins.
+	 */
+	bool embedded;
+	atomic_uint empty_waits;
 	bool rung;
 };
 
@@ -73,7 +83,8 @@ static void ring_for_sleepers(struct set *set)
 {
 	uint64_t one = 1;
 
-	if (set->sleepers && !set->rung && !list_empty(&set->active))
+	if (!set->rung && !list_empty(&set->active) &&
+	    (set->sleepers || set->embedded || progress_is_this_thread()))
 		set->rung = kernel(write, set->bell, &one, sizeof(one)) > 0;
 }
 
@@ -338,6 +349,29 @@ static bool has_active(struct set *set)
 	return !list_empty(&set->active);
 }
 
+static void begin_wait(struct set *set)
+{
+	SCOPED_LOCK(&set->active_lock);
+	set->embedded = false;
+}
+
+/* The members that stay active are not armed, so whoever else sleeps on the set must look at them.
+ */
+static void end_wait(struct set *set, int64_t deadline, int count)
+{
+	SCOPED_LOCK(&set->active_lock);
+	if (set->empty_waits < SPINNING_AT)
+		set->empty_waits = count || deadline != DEADLINE_NOW ? 0 : set->empty_waits + 1;
+	set->embedded = deadline == DEADLINE_NOW && set->empty_waits < SPINNING_AT;
+	ring_for_sleepers(set);
+}
+
+static int arm_for_outer_loop(struct set *set, struct epoll_event *events, int room)
+{
+	SCOPED_LOCK(&set->file.lock);
+	return set->empty_waits < SPINNING_AT ? serve(set, events, room, true) : 0;
+}
+
 int epoll_set_wait(struct file *file, struct epoll_event *events, int room, int64_t deadline,
 		   const sigset_t *mask)
 {
@@ -349,7 +383,12 @@ int epoll_set_wait(struct file *file, struct epoll_event *events, int room, int6
 	if (!events)
 		return -EFAULT;
 
+	begin_wait(set);
+
 	int count = look(set, events, room, true);
+
+	if (!count && deadline == DEADLINE_NOW)
+		count = arm_for_outer_loop(set, events, room);
 
 	for (int looks = 1; !count && has_active(set) && spin_again(&spin, deadline); looks++)
 		count = look(set, events, room, looks % LOOKS_PER_KERNEL_LOOK == 0);
@@ -443,6 +482,8 @@ static int control_file(struct set *set, int operation, struct file *file, int f
 		return -EINVAL;
 	if (!item)
 		return -ENOENT;
+	if (operation == EPOLL_CTL_MOD && item->event.events & EPOLLEXCLUSIVE)
+		return -EINVAL;
 	if (operation == EPOLL_CTL_MOD)
 		item_set_event(item, event);
 	else
@@ -490,6 +531,8 @@ static uint32_t set_poll(struct file *file)
 {
 	struct set *set = set_of(file);
 	bool readable;
+
+	begin_wait(set);
 
 	/* The kernel's answer counts only if it was not due to our own sources. */
 	while ((readable = outer_is_readable(set)) && drain_inner(set))
@@ -578,6 +621,7 @@ int epoll_set_create(int fd, struct file **created)
 	list_init(&set->items);
 	list_init(&set->nested);
 	list_init(&set->active);
+	set->embedded = true;
 
 	int result = open_descriptors(set, fd);
 

@@ -211,6 +211,15 @@ static int mapping_arrived(struct flow *flow, uint32_t index)
 	return spend_peer_credit(flow);
 }
 
+/* The mark comes before its byte, so the offset's missing high bits are those of the next one. */
+static int urgent_arrived(struct flow *flow, uint32_t value)
+{
+	uint64_t arrived = flow->rx.consumed + flow->rx.unread;
+
+	flow->rx.urgent_at = arrived + ((value - arrived) & WIRE_VALUE_MASK) + 1;
+	return spend_peer_credit(flow);
+}
+
 static int recall_arrived(struct flow *flow, uint32_t value)
 {
 	struct flow_sender *tx = &flow->tx;
@@ -267,32 +276,31 @@ static int control_arrived(struct flow *flow, uint32_t control)
 
 int flow_message(struct flow *flow, uint32_t message)
 {
+	enum wire_type type = (enum wire_type)(message >> WIRE_VALUE_BITS);
 	uint32_t value = message & WIRE_VALUE_MASK;
 
-	switch (message >> WIRE_VALUE_BITS) {
+	if (wire_is_extension(type) && !flow->peer.extended)
+		return refuse(flow, "sent a message of an unknown type");
+
+	switch (type) {
 	case WIRE_DATA:
 		return data_arrived(flow, value);
+	case WIRE_DATA_AND_CREDITS:
+		return raise_limit(flow, (uint16_t)(flow->tx.limit + (value >> WIRE_LENGTH_BITS)))
+			       ?: data_arrived(flow, value & WIRE_LENGTH_MASK);
+	case WIRE_RECALL:
+		return recall_arrived(flow, value);
 	case WIRE_CREDIT:
 		return raise_limit(flow, (uint16_t)value) ?: collect_targets(flow);
+	case WIRE_URGENT:
+		return urgent_arrived(flow, value);
 	case WIRE_MAPPING:
 		return mapping_arrived(flow, value);
 	case WIRE_CONTROL:
 		return control_arrived(flow, value);
-	case WIRE_IGNORED:
-		return 0;
-	case WIRE_DATA_AND_CREDITS:
-		if (!flow->peer.extended)
-			break;
-		return raise_limit(flow, (uint16_t)(flow->tx.limit + (value >> WIRE_LENGTH_BITS)))
-			       ?: data_arrived(flow, value & WIRE_LENGTH_MASK);
-	case WIRE_RECALL:
-		if (!flow->peer.extended)
-			break;
-		return recall_arrived(flow, value);
 	default:
-		break;
+		return 0;
 	}
-	return refuse(flow, "sent a message of an unknown type");
 }
 
 static void put_sent_chunks(struct flow_sender *tx)
@@ -477,6 +485,16 @@ static bool make_data(struct flow *flow, struct work *work)
 	return true;
 }
 
+static bool make_urgent(struct flow *flow, struct work *work)
+{
+	if (!has_credit(flow))
+		return false;
+	set_message(work, WIRE_URGENT, (uint32_t)(flow->tx.urgent_at - 1));
+	flow->tx.urgent_at = 0;
+	flow->tx.count++;
+	return true;
+}
+
 static bool make_end(struct flow *flow, struct work *work)
 {
 	struct flow_sender *tx = &flow->tx;
@@ -500,11 +518,14 @@ static bool make_probe(struct flow_sender *tx, struct work *work)
 	return tx->probe_wanted;
 }
 
-/* What must arrive in order: mappings before the data that speaks of them, and the end last. */
+/* What must arrive in order: mappings and marks before the data that they concern, and the end
+ * last. */
 static bool make_ordered(struct flow *flow, struct work *work)
 {
 	if (!list_empty(&flow->tx.announcements))
 		return make_announcement(flow, work);
+	if (flow->tx.urgent_at)
+		return make_urgent(flow, work);
 	return flow->tx.waiting ? make_data(flow, work) : make_end(flow, work);
 }
 
@@ -583,7 +604,13 @@ size_t flow_send(struct flow *flow, struct cursor *from)
 	size_t length = accept_bytes(tx, from, (size_t)min((uint64_t)from->left, tx->room));
 
 	tx->room -= length;
+	tx->accepted += length;
 	return length;
+}
+
+void flow_mark_urgent(struct flow *flow)
+{
+	flow->tx.urgent_at = flow->tx.accepted;
 }
 
 size_t flow_write_at(struct flow *flow, struct cursor *from, struct wire_buffer to)
@@ -609,7 +636,7 @@ void flow_announce(struct flow *flow, struct flow_announcement *announcement)
 	list_append(&flow->tx.announcements, &announcement->node);
 }
 
-size_t flow_receive(struct flow *flow, struct cursor *to)
+size_t flow_receive(struct flow *flow, struct cursor *to, size_t most)
 {
 	struct flow_receiver *rx = &flow->rx;
 	struct chunk *chunk = first_chunk(&rx->chunks);
@@ -617,20 +644,29 @@ size_t flow_receive(struct flow *flow, struct cursor *to)
 	if (!chunk)
 		return 0;
 
-	uint32_t length = (uint32_t)min(to->left, (size_t)(chunk->filled - chunk->taken));
+	uint32_t length =
+		(uint32_t)min(min(to->left, most), (size_t)(chunk->filled - chunk->taken));
 
 	cursor_scatter(to, chunk->data + chunk->taken, length);
 	chunk->taken += length;
 	rx->unread -= length;
+	rx->consumed += length;
 	put_read_chunks(rx);
 	return length;
 }
 
-void flow_peek(const struct flow *flow, struct cursor *to)
+size_t flow_peek(const struct flow *flow, struct cursor to, size_t skip, size_t most)
 {
-	list_for_each(const struct chunk, chunk, &flow->rx.chunks, node)
-		cursor_scatter(to, chunk->data + chunk->taken,
-			       min(to->left, (size_t)(chunk->filled - chunk->taken)));
+	size_t wanted = to.left = min(to.left, most);
+
+	list_for_each(const struct chunk, chunk, &flow->rx.chunks, node) {
+		size_t skipped = min(skip, (size_t)(chunk->filled - chunk->taken));
+		size_t at = chunk->taken + skipped;
+
+		cursor_scatter(&to, chunk->data + at, min(to.left, chunk->filled - at));
+		skip -= skipped;
+	}
+	return wanted - to.left;
 }
 
 void flow_finish(struct flow *flow, enum flow_end end)
@@ -647,6 +683,7 @@ void flow_finish(struct flow *flow, enum flow_end end)
 void flow_abort(struct flow *flow)
 {
 	flow->tx.waiting = 0;
+	flow->tx.urgent_at = 0;
 	flow_finish(flow, FLOW_RESET);
 }
 

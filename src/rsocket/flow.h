@@ -78,7 +78,9 @@ struct flow_sender {
 	uint32_t target_in_use; /* These three count publications. */
 	uint32_t targets_known;
 	uint32_t recalled_below;
-	uint64_t room; /* In the targets, less the waiting bytes. */
+	uint64_t accepted;  /* Bytes of the stream so far. */
+	uint64_t urgent_at; /* Just past the urgent byte that the peer is yet to hear of, or 0. */
+	uint64_t room;      /* In the targets, less the waiting bytes. */
 	bool recalled;
 
 	uint16_t count; /* Of messages that cost a credit, modulo 65536. */
@@ -99,6 +101,8 @@ struct flow_receiver {
 	struct list chunks;    /* Oldest first: being read, being filled, empty. */
 	struct chunk *filling; /* NULL while the peer has no room. */
 	size_t unread;
+	uint64_t consumed;  /* Bytes of the stream so far. */
+	uint64_t urgent_at; /* Just past the latest urgent byte, or 0. */
 
 	uint32_t published; /* These three count publications. */
 	uint32_t closed;    /* Those that the peer will not write to again. */
@@ -150,11 +154,15 @@ bool flow_is_held_up(const struct flow *flow);
 /* Each accepts at most one chunk's worth, so that the caller can post it while copying the next. */
 size_t flow_send(struct flow *flow, struct cursor *from);
 size_t flow_write_at(struct flow *flow, struct cursor *from, struct wire_buffer to);
+/* Makes the last byte accepted urgent. Call it before that byte can be posted. */
+void flow_mark_urgent(struct flow *flow);
 bool flow_can_send(const struct flow *flow);
 void flow_announce(struct flow *flow, struct flow_announcement *announcement);
 
-size_t flow_receive(struct flow *flow, struct cursor *to);
-void flow_peek(const struct flow *flow, struct cursor *to);
+/* Reads at most @most bytes, and at most one chunk's worth. */
+size_t flow_receive(struct flow *flow, struct cursor *to, size_t most);
+/* Copies up to @most unread bytes, from the one after the first @skip, and leaves them unread. */
+size_t flow_peek(const struct flow *flow, struct cursor to, size_t skip, size_t most);
 
 /* Ends our direction once the bytes that wait have gone; or, by flow_abort(), without them. */
 void flow_finish(struct flow *flow, enum flow_end end);

@@ -36,12 +36,23 @@ static int create_id(struct stream *stream)
 	return set_id_option(stream->id, RDMA_OPTION_ID_AFONLY, &options->v6_only, sizeof(int));
 }
 
+/* The CM says "not available" also of a port that is taken, if either address is the wildcard. */
+static int bind_error(struct rdma_cm_id *id, union sockaddr_any address)
+{
+	int error = last_error();
+
+	if (error != -EADDRNOTAVAIL || !sockaddr_port(&address.sa))
+		return error == -ENODEV ? -EADDRNOTAVAIL : error;
+	sockaddr_set_port(&address.sa, 0);
+	return rdma_bind_addr(id, &address.sa) == 0 ? -EADDRINUSE : error;
+}
+
 static int bind_id(struct stream *stream, union sockaddr_any address)
 {
 	int result = create_id(stream);
 
 	if (result == 0 && rdma_bind_addr(stream->id, &address.sa) != 0)
-		result = errno == ENODEV ? -EADDRNOTAVAIL : last_error();
+		result = bind_error(stream->id, address);
 	if (result < 0) {
 		stream_release(stream);
 		return result;

@@ -134,11 +134,11 @@ static int attempt_write(struct sock *sock, struct transfer *transfer)
 	for (;;) {
 		stream_serve(sock);
 
-		int result = stream_check_writable(stream, transfer);
+		int result = transfer_check_writable(stream, transfer);
 
 		if (result < 0 || !transfer->cursor.left)
 			return result;
-		if (stream->link_down || stream->flow.rx.end >= FLOW_DISCONNECT)
+		if (stream_peer_has_gone(stream))
 			return -EPIPE;
 
 		struct wire_buffer to =

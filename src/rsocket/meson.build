@@ -24,6 +24,7 @@ rsocket_engine_sources = rsocket_protocol_sources + files(
   'sockopt.c',
   'spin.c',
   'stream.c',
+  'transfer.c',
   'waitq.c',
 )
 

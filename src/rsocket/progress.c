@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include "rsocket/call.h"
 #include "rsocket/kernel.h"
 #include "util/clock.h"
 
@@ -30,6 +31,13 @@ struct progress {
 	}
 
 static struct progress progress = PROGRESS_INITIALIZER;
+
+static THREAD_LOCAL bool is_progress_thread;
+
+bool progress_is_this_thread(void)
+{
+	return is_progress_thread;
+}
 
 struct rdma_event_channel *progress_channel(void)
 {
@@ -133,6 +141,7 @@ static void *progress_main(void *unused UNUSED)
 {
 	struct epoll_event events[EVENTS_AT_ONCE];
 
+	is_progress_thread = true;
 	pthread_setname_np(pthread_self(), "hawser");
 	for (;;) {
 		int count = kernel(epoll_pwait, progress.epoll, events, EVENTS_AT_ONCE,

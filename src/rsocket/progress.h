@@ -35,6 +35,8 @@ struct watch {
 /* -ENODEV if the machine has no RDMA device. */
 int progress_start(void);
 
+bool progress_is_this_thread(void);
+
 /* The channel for ids whose context is a task. */
 struct rdma_event_channel *progress_channel(void);
 

@@ -98,14 +98,18 @@ static int sleep_on_queue(struct sock *sock, struct pollfd fds[static 2], int64_
 static int sleep_once(struct sock *sock, const struct sock_wait *wait)
 {
 	struct pollfd fds[2] = { { .fd = wait->source, .events = POLLIN } };
+	int64_t deadline = wait->deadline;
 	int result = -EBUSY;
 
-	if (wait->deadline == DEADLINE_NEVER && sock->ops->sleep)
+	/* A sleep with any deadline at all is never restarted. */
+	if (wait->has_result)
+		deadline = min(deadline, deadline_after(INT_MAX / 2, 0));
+	if (deadline == DEADLINE_NEVER && sock->ops->sleep)
 		result = sock->ops->sleep(sock);
 	if (result != -EBUSY)
 		return result;
 
-	result = sleep_on_queue(sock, fds, wait->deadline);
+	result = sleep_on_queue(sock, fds, deadline);
 	pthread_mutex_lock(&sock->file.lock);
 	if (fds[0].revents)
 		sock->file.ops->fired(&sock->file);
@@ -163,6 +167,7 @@ static int run(struct sock *sock, sock_attempt *attempt, struct transfer *transf
 			break;
 		if (transfer->done != done && !wait.armed)
 			wait.spin = (struct spin){ 0 };
+		wait.has_result = transfer->done;
 		result = sock_wait(sock, &wait);
 	} while (result == 0);
 
@@ -298,7 +303,7 @@ static int begin_transfer(struct transfer *transfer, const struct msghdr *messag
 
 ssize_t sock_send_by(struct sock *sock, sock_attempt *attempt, struct transfer *transfer)
 {
-	if (transfer->flags & MSG_OOB)
+	if (transfer->flags & MSG_OOB && sock->type != SOCK_STREAM)
 		return -EOPNOTSUPP;
 	if (cursor_has_null(transfer->cursor))
 		return -EFAULT;
@@ -339,11 +344,10 @@ ssize_t sock_receive(struct sock *sock, struct msghdr *message, int flags)
 
 	if (result < 0)
 		return result;
-	/* There is never urgent data, nor a queue of errors. */
 	if (flags & MSG_ERRQUEUE)
 		return -EAGAIN;
 	if (flags & MSG_OOB && sock->type == SOCK_STREAM)
-		return -EINVAL;
+		transfer.flags |= MSG_DONTWAIT;
 	if (flags & MSG_TRUNC && sock->type == SOCK_STREAM)
 		transfer.cursor.vector = NULL;
 	else if (cursor_has_null(transfer.cursor))
@@ -355,6 +359,8 @@ ssize_t sock_receive(struct sock *sock, struct msghdr *message, int flags)
 
 	message->msg_controllen = 0;
 	message->msg_flags = transfer.datagram_size > transfer.done ? MSG_TRUNC : 0;
+	if (sock->type == SOCK_STREAM)
+		message->msg_flags |= flags & MSG_OOB;
 	if (message->msg_name)
 		sock_export_address(sock, transfer.address, message->msg_name,
 				    &message->msg_namelen);

@@ -99,6 +99,7 @@ struct sock_wait {
 	int64_t deadline;
 	struct spin spin;
 	int source;
+	bool has_result; /* Part of the call is done, so a signal ends it even under SA_RESTART. */
 	bool armed;
 };
 

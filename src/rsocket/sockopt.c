@@ -229,6 +229,9 @@ static void note_socket_option(struct sock *sock, int fd, int name, const void *
 	case SO_REUSEADDR:
 		options->reuse_address = read_back(fd, SOL_SOCKET, name);
 		break;
+	case SO_OOBINLINE:
+		options->urgent_inline = read_back(fd, SOL_SOCKET, name);
+		break;
 	case SO_KEEPALIVE:
 		note_keepalive(sock, fd);
 		break;

@@ -22,6 +22,7 @@ struct options {
 	int v6_only; /* -1 for the system's default. */
 	uint8_t tos;
 	bool reuse_address;
+	bool urgent_inline;
 
 	struct link_sizes sizes;
 	struct ibv_path_data *route;

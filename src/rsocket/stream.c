@@ -17,20 +17,10 @@
 #define HANG_UP_PATIENCE (5 * NS_PER_S)
 #define UPSTREAM_HANG_UP_PATIENCE (250 * NS_PER_MS)
 
-static bool is_live(const struct stream *stream)
-{
-	return stream->state == STREAM_CONNECTED && !stream->link_down;
-}
-
-static bool peer_has_gone(const struct stream *stream)
-{
-	return stream->link_down || stream->flow.rx.end >= FLOW_DISCONNECT;
-}
-
 /* How connections end. */
 
 /* A reset after the peer's end of file loses nothing that it sent, and TCP then says EPIPE. */
-static void reset(struct stream *stream)
+void stream_reset(struct stream *stream)
 {
 	if (stream->reset)
 		return;
@@ -47,7 +37,7 @@ static void note_peer_end(struct stream *stream)
 
 	stream->sock.read_shut = true;
 	if (flow->rx.end == FLOW_RESET || (flow->rx.end == FLOW_DISCONNECT && flow->tx.waiting))
-		reset(stream);
+		stream_reset(stream);
 	if (flow->rx.end >= FLOW_DISCONNECT && flow->peer.extended && id_is_iwarp(stream->id))
 		stream_lose_link(stream, 0);
 	file_wake(&stream->sock.file, WAKE_ANY);
@@ -77,7 +67,7 @@ void stream_lose_link(struct stream *stream, int cause)
 	if (flow->rx.end < FLOW_DISCONNECT && flow->tx.end_sent < FLOW_DISCONNECT) {
 		log_info("the connection to %s was cut", sockaddr_format(&stream->peer.sa).text);
 		stream->cut = !flow->rx.whole;
-		reset(stream);
+		stream_reset(stream);
 	}
 	file_wake(&stream->sock.file, WAKE_ANY);
 	progress_schedule(&stream->sock.task, DEADLINE_NOW);
@@ -94,7 +84,7 @@ static void collect(struct stream *stream, int failure)
 	int result = link_collect(&stream->link, flow);
 
 	if (flow->rx.unread > unread)
-		file_wake(&stream->sock.file, POLLIN | POLLRDNORM);
+		file_wake(&stream->sock.file, POLLIN | POLLRDNORM | POLLPRI);
 	if (stalled && flow_can_send(flow))
 		file_wake(&stream->sock.file, POLLOUT | POLLWRNORM);
 	if (flow->rx.end != end)
@@ -105,7 +95,7 @@ static void collect(struct stream *stream, int failure)
 
 void stream_post(struct stream *stream)
 {
-	int result = is_live(stream) ? link_post(&stream->link, &stream->flow) : 0;
+	int result = stream_is_live(stream) ? link_post(&stream->link, &stream->flow) : 0;
 
 	/* What arrived before the failure still counts. */
 	if (result < 0)
@@ -116,138 +106,9 @@ void stream_serve(struct sock *sock)
 {
 	struct stream *stream = stream_of(sock);
 
-	if (is_live(stream))
+	if (stream_is_live(stream))
 		collect(stream, 0);
 	stream_post(stream);
-}
-
-int stream_check_writable(struct stream *stream, const struct transfer *transfer)
-{
-	struct sock *sock = &stream->sock;
-
-	if (stream_is_connecting(stream))
-		return -EAGAIN;
-	if (stream->state == STREAM_CONNECTED && !sock->write_shut && !sock->error)
-		return 0;
-	/* A call that has sent something reports that, and leaves the error for the next. */
-	return sock->error && !transfer->done ? sock_take_error(sock) : -EPIPE;
-}
-
-/* TCP accepts one write to a closed peer, and learns from the reset that it provokes. */
-static int send_to_closed_peer(struct stream *stream, struct transfer *transfer)
-{
-	reset(stream);
-	if (!transfer->done)
-		transfer->done = (size_t)min((uint64_t)transfer->cursor.left, stream->flow.tx.room);
-	return transfer->done ? 0 : stream_check_writable(stream, transfer);
-}
-
-static int stream_send(struct sock *sock, struct transfer *transfer)
-{
-	struct stream *stream = stream_of(sock);
-	bool served = false;
-
-	for (;;) {
-		int result = stream_check_writable(stream, transfer);
-
-		if (result < 0 || !transfer->cursor.left)
-			return result;
-		if (peer_has_gone(stream))
-			return send_to_closed_peer(stream, transfer);
-
-		size_t length = flow_send(&stream->flow, &transfer->cursor);
-
-		if (!length && served)
-			return -EAGAIN;
-		transfer->done += length;
-		stream_post(stream);
-
-		/* Completions are looked at only when something depends on them. */
-		served = !length || stream->flow.tx.waiting || transfer->cursor.left;
-		if (served)
-			stream_serve(sock);
-		if (!transfer->cursor.left)
-			return 0;
-	}
-}
-
-/* A mark above what the window can hold would never be reached. */
-static bool has_enough(const struct stream *stream, size_t wanted)
-{
-	const struct flow_receiver *rx = &stream->flow.rx;
-
-	return rx->unread >= wanted || (rx->unread && !rx->filling);
-}
-
-/* What a read gets once the data has run out. */
-static int end_of_data(struct stream *stream, const struct transfer *transfer)
-{
-	struct sock *sock = &stream->sock;
-
-	if (transfer->done)
-		return sock->read_shut ? 0 : -EAGAIN;
-	if (stream->flow.rx.whole)
-		return 0;
-	if (sock->error)
-		return sock_take_error(sock);
-	if (stream->cut)
-		return -ECONNRESET;
-	if (sock->read_shut)
-		return 0;
-	return stream->state > STREAM_LISTENING ? -EAGAIN : -ENOTCONN;
-}
-
-static int stream_receive(struct sock *sock, struct transfer *transfer)
-{
-	struct stream *stream = stream_of(sock);
-	struct cursor *cursor = &transfer->cursor;
-	struct flow *flow = &stream->flow;
-	size_t asked = transfer->done + cursor->left;
-	size_t wanted = transfer->flags & MSG_WAITALL ? asked : min(asked, sock->options.low_water);
-
-	if (flow->rx.unread < cursor->left)
-		stream_serve(sock);
-	if (!flow->rx.unread)
-		return end_of_data(stream, transfer);
-
-	if (transfer->flags & MSG_PEEK) {
-		struct cursor copy = *cursor;
-
-		flow_peek(flow, &copy);
-		transfer->done = cursor->left - copy.left;
-		return has_enough(stream, min(cursor->left, wanted))
-			       ? 0
-			       : end_of_data(stream, transfer);
-	}
-	/* Each chunk goes back to the peer as soon as it is empty, while the next is copied. */
-	while (cursor->left && flow->rx.unread) {
-		transfer->done += flow_receive(flow, cursor);
-		stream_post(stream);
-	}
-	return transfer->done >= wanted ? 0 : end_of_data(stream, transfer);
-}
-
-static size_t stream_unread(struct sock *sock)
-{
-	return stream_of(sock)->flow.rx.unread;
-}
-
-static uint32_t stream_events(struct sock *sock)
-{
-	const struct stream *stream = stream_of(sock);
-	uint32_t events = sock->read_shut ? POLLIN | POLLRDHUP : 0;
-
-	if (stream->state == STREAM_LISTENING)
-		return stream->backlog.ready_count || stream->backlog.error ? POLLIN : 0;
-	if (stream_is_connecting(stream))
-		return 0;
-	if (stream->state == STREAM_IDLE || (sock->read_shut && sock->write_shut))
-		return events | POLLOUT | POLLHUP;
-	if (has_enough(stream, sock->options.low_water))
-		events |= POLLIN;
-	if (sock->write_shut || peer_has_gone(stream) || flow_can_send(&stream->flow))
-		events |= POLLOUT;
-	return events;
 }
 
 /* Who serves the link: the program's threads, or the progress thread. */
@@ -268,7 +129,7 @@ static void take_back(struct stream *stream)
 
 static bool needs_service(const struct stream *stream)
 {
-	return is_live(stream) && flow_is_held_up(&stream->flow);
+	return stream_is_live(stream) && flow_is_held_up(&stream->flow);
 }
 
 static void stream_leave(struct sock *sock)
@@ -291,7 +152,7 @@ static int stream_arm(struct file *file)
 {
 	struct stream *stream = stream_of(sock_of(file));
 
-	if (!is_live(stream))
+	if (!stream_is_live(stream))
 		return -1;
 	queue_arm(&stream->link.queue);
 	return stream->link.queue.channel->fd;
@@ -311,7 +172,7 @@ static int stream_sleep(struct sock *sock)
 {
 	struct stream *stream = stream_of(sock);
 
-	if (!is_live(stream) || stream->link.queue.has_sleeper)
+	if (!stream_is_live(stream) || stream->link.queue.has_sleeper)
 		return -EBUSY;
 
 	int result = queue_sleep(&stream->link.queue, &sock->file);
@@ -355,7 +216,7 @@ static int stream_shutdown(struct sock *sock, int how)
 
 	sock->read_shut |= how != SHUT_WR;
 	sock->write_shut |= how != SHUT_RD;
-	if (is_live(stream) && sock->write_shut)
+	if (stream_is_live(stream) && sock->write_shut)
 		flow_finish(&stream->flow, sock->read_shut && stream->flow.rx.end == FLOW_OPEN
 						   ? FLOW_DISCONNECT
 						   : FLOW_SHUTDOWN);
@@ -390,7 +251,7 @@ static void begin_finishing(struct stream *stream)
 	stream->finishing = true;
 	stream->sock.write_shut = true;
 	stream->active_at = clock_now();
-	if (!is_live(stream))
+	if (!stream_is_live(stream))
 		return;
 	if (linger->l_onoff && !linger->l_linger)
 		flow_abort(&stream->flow);
@@ -401,7 +262,8 @@ static void begin_finishing(struct stream *stream)
 
 static bool is_delivered(const struct stream *stream)
 {
-	return !is_live(stream) || peer_has_gone(stream) || flow_is_delivered(&stream->flow);
+	return !stream_is_live(stream) || stream_peer_has_gone(stream) ||
+	       flow_is_delivered(&stream->flow);
 }
 
 /* When a finishing stream may be torn down. */
@@ -409,7 +271,7 @@ static int64_t finished_at(const struct stream *stream)
 {
 	if (!is_delivered(stream))
 		return stream->active_at + CLOSE_PATIENCE;
-	if (!is_live(stream) || peer_has_gone(stream) || !id_is_iwarp(stream->id))
+	if (!stream_is_live(stream) || stream_peer_has_gone(stream) || !id_is_iwarp(stream->id))
 		return DEADLINE_NOW;
 	return stream->active_at +
 	       (stream->flow.peer.extended ? HANG_UP_PATIENCE : UPSTREAM_HANG_UP_PATIENCE);
@@ -511,7 +373,7 @@ static void tend_link(struct stream *stream, int64_t now)
 	run_idle_timers(stream, now);
 	stream_post(stream);
 
-	if (!is_live(stream) || (stream->finishing && finished_at(stream) == DEADLINE_NOW))
+	if (!stream_is_live(stream) || (stream->finishing && finished_at(stream) == DEADLINE_NOW))
 		return;
 	if ((attended && !needs_service(stream)) || (fired && queue->has_sleeper))
 		take_back(stream);
@@ -533,7 +395,7 @@ static void release_device(struct stream *stream)
 	stream_release(stream);
 	stream->flow.rx.whole = whole;
 	stream->cut = !whole;
-	reset(stream);
+	stream_reset(stream);
 }
 
 /* True once nothing is left to do but to free the stream. */
@@ -545,7 +407,7 @@ static bool tend(struct stream *stream)
 	handshake_tend(stream, now);
 	if (process_is_exiting() && stream->state == STREAM_CONNECTED)
 		begin_finishing(stream);
-	if (is_live(stream))
+	if (stream_is_live(stream))
 		tend_link(stream, now);
 	if (stream->link_down)
 		progress_unwatch(&stream->watch);
@@ -597,7 +459,7 @@ static void stream_cm_event(struct task *task, const struct rdma_cm_event *event
 		return;
 
 	/* The peer's last words come before its hang-up, but by another road. */
-	if (is_live(stream))
+	if (stream_is_live(stream))
 		collect(stream, 0);
 	stream_lose_link(stream, event->event == RDMA_CM_EVENT_DISCONNECTED ? 0 : -ECONNRESET);
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
@@ -617,16 +479,16 @@ int stream_create(int domain, struct stream **created)
 	};
 	static const struct sock_ops ops = {
 		.serve = stream_serve,
-		.events = stream_events,
+		.events = transfer_events,
 		.leave = stream_leave,
 		.sleep = stream_sleep,
 		.bind = handshake_bind,
 		.connect = handshake_connect,
 		.shutdown = stream_shutdown,
 		.name = stream_name,
-		.send = stream_send,
-		.receive = stream_receive,
-		.unread = stream_unread,
+		.send = transfer_send,
+		.receive = transfer_receive,
+		.unread = transfer_unread,
 	};
 	struct stream *stream = calloc(1, sizeof(*stream));
 

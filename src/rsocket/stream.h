@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A stream socket. stream.c carries its data and ends it; handshake.c makes its connection;
- * listener.c queues the connections of one that listens; iomap.c adds direct writes.
+ * A stream socket. handshake.c makes its connection, and listener.c queues those of one that
+ * listens; stream.c keeps the connection going and ends it; transfer.c gives sending and receiving
+ * TCP's meanings; iomap.c adds direct writes.
  */
 #pragma once
 
@@ -52,8 +53,10 @@ struct stream {
 	bool link_down;       /* Nothing more can be sent or will arrive. */
 	bool device_gone;
 	bool reset;     /* As after a TCP reset. */
-	bool cut;       /* Data may be missing, which every read at the end must report. */
+	bool cut;       /* Data may be missing, and no read has said so yet. */
 	bool finishing; /* The program has let go, by close or by exit. */
+
+	uint64_t urgent_read_at; /* The flow's .urgent_at, when MSG_OOB last read its byte. */
 
 	/* For the timers. */
 	uint64_t activity;
@@ -78,6 +81,16 @@ static inline bool stream_is_connecting(const struct stream *stream)
 	return stream->state > STREAM_LISTENING && stream->state < STREAM_CONNECTED;
 }
 
+static inline bool stream_is_live(const struct stream *stream)
+{
+	return stream->state == STREAM_CONNECTED && !stream->link_down;
+}
+
+static inline bool stream_peer_has_gone(const struct stream *stream)
+{
+	return stream->link_down || stream->flow.rx.end >= FLOW_DISCONNECT;
+}
+
 /* The caller has the one reference. */
 int stream_create(int domain, struct stream **stream);
 
@@ -88,10 +101,18 @@ void stream_establish(struct stream *stream);
 void stream_lose_link(struct stream *stream, int cause);
 /* Frees the link and the id. No thread may be asleep on the link. */
 void stream_release(struct stream *stream);
-/* 0 if the stream takes data, -EAGAIN if it is still connecting, or why it never will. */
-int stream_check_writable(struct stream *stream, const struct transfer *transfer);
+/* As when TCP gets a reset. */
+void stream_reset(struct stream *stream);
 void stream_serve(struct sock *sock);
 void stream_post(struct stream *stream);
+
+/* 0 if the stream takes data, -EAGAIN if it is still connecting, or why it never will. */
+int transfer_check_writable(struct stream *stream, const struct transfer *transfer);
+sock_attempt transfer_send;
+sock_attempt transfer_receive;
+size_t transfer_unread(struct sock *sock);
+uint32_t transfer_events(struct sock *sock);
+bool transfer_is_at_mark(const struct stream *stream);
 
 int handshake_bind(struct sock *sock, const union sockaddr_any *address);
 int handshake_connect(struct sock *sock, const union sockaddr_any *address);

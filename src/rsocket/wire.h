@@ -59,9 +59,15 @@ enum wire_type {
 	WIRE_IGNORED = 2,
 	WIRE_RECALL = 3, /* Extension: give back the buffers published before the one numbered. */
 	WIRE_CREDIT = 4,
+	WIRE_URGENT = 5, /* Extension: the byte at this offset of the stream is urgent. */
 	WIRE_MAPPING = 6,
 	WIRE_CONTROL = 7,
 };
+
+static inline bool wire_is_extension(enum wire_type type)
+{
+	return type == WIRE_DATA_AND_CREDITS || type == WIRE_RECALL || type == WIRE_URGENT;
+}
 
 enum wire_control {
 	WIRE_DISCONNECT = 0,
