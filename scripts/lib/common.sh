@@ -82,6 +82,9 @@ configure() {
 
 # build plain|asan|tsan [TARGET...]
 build() {
+	local output
+
 	configure "$1"
-	ninja --quiet -C "$(build_directory "$1")" "${@:2}" >&2 || die "the $1 build failed"
+	output=$(ninja --quiet -C "$(build_directory "$1")" "${@:2}" 2>&1) ||
+		die "the $1 build failed:"$'\n'"$output"
 }

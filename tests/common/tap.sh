@@ -20,7 +20,7 @@ declare -A pids
 # check DESCRIPTION COMMAND...: one case. COMMAND runs in a subshell under `set -e`, with an empty
 # folder in $scratch. If it fails, its output and that of all it started are shown.
 check() {
-	local status file
+	local status file began=$SECONDS
 
 	# shellcheck disable=SC2053 # a pattern
 	[[ $1 == ${TEST_CASE:-*} ]] || return 0
@@ -33,6 +33,7 @@ check() {
 		"${@:2}"
 	) >"$scratch/case.out" 2>&1 </dev/null
 	status=$?
+	((SECONDS - began < 3)) || echo "# the next case took $((SECONDS - began)) seconds"
 	if ((status == 0)); then
 		echo "ok $tap_count - $1"
 		return
@@ -120,7 +121,7 @@ wait_until() {
 	local deadline=$((SECONDS + patience))
 
 	until "$@"; do
-		((SECONDS < deadline)) || fail "gave up waiting for: $*"
+		((SECONDS < deadline)) || fail "gave up waiting for: $*$(tap_kernel_stacks)"
 		# Starting sleep(1) costs the guest more than the pause.
 		read -r -t 0.05 <>"$tap_folder/silence" || true
 	done
@@ -173,6 +174,16 @@ tap_met_or_exited() {
 	"${@:2}" && return
 	! $exited || fail "$1 exited before: ${*:2}"
 	return 1
+}
+
+# Where the case's processes sleep. Only root may know.
+tap_kernel_stacks() {
+	local name
+
+	for name in "${!pids[@]}"; do
+		awk -v name="$name" 'FNR == 1 { printf "\n%s is in", name } FNR < 9 { printf " %s", $2 }' \
+			"/proc/${pids[$name]}"/task/*/stack 2>/dev/null || true
+	done
 }
 
 tap_stop_all() {
