@@ -1,15 +1,21 @@
-cm_dep = is_variable('librdmacm_dep') ? librdmacm_dep : dependency('librdmacm')
-
 tools_common = static_library(
   'tools-common',
-  files('common/address.c', 'common/batch.c', 'common/cli.c', 'common/cm.c', 'common/hub.c'),
-  dependencies: [util_dep, cm_dep, ibverbs_dep],
+  files(
+    'common/address.c',
+    'common/batch.c',
+    'common/cli.c',
+    'common/cm.c',
+    'common/endpoint.c',
+    'common/hub.c',
+    'common/spread.c',
+  ),
+  dependencies: [util_dep, librdmacm_dep, ibverbs_dep],
 )
 
 tools_dep = declare_dependency(
   link_with: tools_common,
   include_directories: include_directories('.'),
-  dependencies: [util_dep, cm_dep, ibverbs_dep],
+  dependencies: [util_dep, librdmacm_dep, ibverbs_dep],
 )
 
 # Under any prefix, an installed tool runs on the library installed with it.
@@ -17,8 +23,22 @@ tools_rpath = '$ORIGIN/..' / get_option('libdir')
 
 # The classic tools, each built as tools/NAME.
 classic_tools = {
+  'cmtime': files(
+    'cmtime/main.c',
+    'cmtime/rdma.c',
+    'cmtime/round.c',
+    'cmtime/serve.c',
+    'cmtime/tcp.c',
+    'cmtime/team.c',
+  ),
+  'mckey': files('mckey.c'),
+  'rdma_client': files('rdma_client.c'),
+  'rdma_server': files('rdma_server.c'),
+  'rdma_xclient': files('rdma_xclient.c'),
+  'rdma_xserver': files('rdma_xserver.c'),
   'rping': files('rping/client.c', 'rping/main.c', 'rping/server.c'),
   'ucmatose': files('ucmatose.c'),
+  'udaddy': files('udaddy.c'),
 }
 
 foreach name, sources : classic_tools

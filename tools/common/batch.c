@@ -208,9 +208,6 @@ static void handle_event(struct batch *batch, struct batch_endpoint *endpoint,
 			die_incomplete(batch, endpoint, "the other end disconnected");
 		batch->reached[BATCH_DISCONNECTED]++;
 		break;
-	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
-	case RDMA_CM_EVENT_ADDR_CHANGE:
-		break;
 	default:
 		die("%s", cm_explain(event).text);
 	}

@@ -10,6 +10,7 @@
 
 /* Event statuses that come from InfiniBand's connection and service-resolution replies. */
 #define REJECT_INVALID_SERVICE 8
+#define REJECT_STALE 10
 #define REJECT_BY_PROGRAM 28
 #define RESOLVE_UNSUPPORTED 1
 #define RESOLVE_REJECTED 2
@@ -57,16 +58,24 @@ void cm_resolve_address(struct rdma_cm_id *id, const struct rdma_addrinfo *addre
 	die_errno("cannot reach %s", sockaddr_format(address->ai_dst_addr).text);
 }
 
-void cm_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+void cm_die_routing(const struct sockaddr *peer)
 {
-	const struct sockaddr *peer = rdma_get_peer_addr(id);
-
-	if (!rdma_resolve_route(id, timeout_ms))
-		return;
 	if (errno == ENODEV && sockaddr_is_loopback(peer))
 		die("no RDMA route to %s: use the address of the device's interface, not loopback",
 		    sockaddr_format(peer).text);
 	die_errno("no RDMA route to %s", sockaddr_format(peer).text);
+}
+
+void cm_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+	if (rdma_resolve_route(id, timeout_ms))
+		cm_die_routing(rdma_get_peer_addr(id));
+}
+
+bool cm_is_harmless(const struct rdma_cm_event *event)
+{
+	return event->event == RDMA_CM_EVENT_TIMEWAIT_EXIT ||
+	       event->event == RDMA_CM_EVENT_ADDR_CHANGE;
 }
 
 struct rdma_cm_event cm_next_event(struct rdma_event_channel *channel)
@@ -112,6 +121,8 @@ static const char *cause_of(const struct rdma_cm_event *event)
 	if ((rejected && event->status == REJECT_BY_PROGRAM) ||
 	    (unreachable && event->status == RESOLVE_REJECTED))
 		return "the other end refused";
+	if (rejected && event->status == REJECT_STALE)
+		return "another connection has the same QP number";
 	if (event->status < 0)
 		return strerror(-event->status);
 	if (event->event == RDMA_CM_EVENT_DISCONNECTED)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <rdma/rdma_cma.h>
+#include <stdbool.h>
 
 /* Milliseconds allowed for resolving an address or a route. */
 #define CM_RESOLVE_TIMEOUT 2000
@@ -21,6 +22,12 @@ void cm_listen(struct rdma_cm_id *id);
 
 void cm_resolve_address(struct rdma_cm_id *id, const struct rdma_addrinfo *address, int timeout_ms);
 void cm_resolve_route(struct rdma_cm_id *id, int timeout_ms);
+
+/* Exits for a failed look-up of @peer, with the cause in errno. */
+_Noreturn void cm_die_routing(const struct sockaddr *peer);
+
+/* Whether @event needs no action from a tool. */
+bool cm_is_harmless(const struct rdma_cm_event *event);
 
 /* Waits for an event, acknowledges it, and returns a copy without private data. */
 struct rdma_cm_event cm_next_event(struct rdma_event_channel *channel);

@@ -70,7 +70,7 @@ static bool take_next(struct hub *hub, int64_t deadline)
 
 	if (fds[count].revents) {
 		hub->event = cm_next_event(hub->channel);
-		hub->has_event = true;
+		hub->has_event = !cm_is_harmless(&hub->event);
 		hub->draining = link_of(&hub->event);
 		return true;
 	}

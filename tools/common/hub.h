@@ -58,6 +58,7 @@ void hub_close(struct hub *hub);
 /*
  * Sleeps until something happens, or for @timeout_ms if that is not negative. A link's completions
  * come before any later event of it, so DISCONNECTED never overtakes the last message.
+ * Harmless events are left out.
  */
 struct notice hub_wait(struct hub *hub, int timeout_ms);
 

@@ -86,14 +86,6 @@ static void trace(const struct notice *notice)
 }
 
 /* A flushed request only heralds the event that tells why. */
-static bool is_noise(const struct notice *notice)
-{
-	if (notice->kind == NOTICE_COMPLETION)
-		return notice->completion.status == IBV_WC_WR_FLUSH_ERR;
-	return notice->event.event == RDMA_CM_EVENT_TIMEWAIT_EXIT ||
-	       notice->event.event == RDMA_CM_EVENT_ADDR_CHANGE;
-}
-
 struct notice next_notice(struct hub *hub)
 {
 	struct notice notice;
@@ -102,7 +94,8 @@ struct notice next_notice(struct hub *hub)
 		notice = hub_wait(hub, -1);
 		if (options.debug)
 			trace(&notice);
-	} while (is_noise(&notice));
+	} while (notice.kind == NOTICE_COMPLETION &&
+		 notice.completion.status == IBV_WC_WR_FLUSH_ERR);
 	return notice;
 }
 

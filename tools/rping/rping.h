@@ -36,7 +36,7 @@ void run_client(struct hub *hub, const struct rdma_addrinfo *address);
 /* Returns whether its one client was served in full; never, with -P. */
 bool run_server(struct hub *hub, const struct rdma_addrinfo *address);
 
-/* hub_wait() without limit, traced under -d. Skips what neither end needs to act on. */
+/* hub_wait() without limit, traced under -d. Skips flushed requests. */
 struct notice next_notice(struct hub *hub);
 
 /* Opens @link with room for @texts texts, and fills @parameters. Returns false, having said why. */
