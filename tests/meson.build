@@ -3,6 +3,8 @@ tests = []
 all_devices = ['rxe', 'siw', 'hardware']
 
 subdir('common')
+subdir('interop')
+subdir('tools')
 subdir('sockets')
 
 # Host tests go to Meson. All of them go to the manifest that scripts/test reads, where a line is:

@@ -1,0 +1,11 @@
+shared_module('linger', 'linger.c', include_directories: public_inc)
+
+foreach name : ['tools', 'hosted']
+  tests += {
+    'name': 'interop' / name,
+    'kind': 'device',
+    'program': find_program(name + '.sh'),
+    'devices': ['rxe', 'siw', 'hardware'],
+    'timeout': 600,
+  }
+endforeach
