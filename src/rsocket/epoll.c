@@ -395,10 +395,7 @@ int epoll_set_wait(struct file *file, struct epoll_event *events, int room, int6
 	while (!count && deadline_left(deadline))
 		count = sleep_and_look(set, events, room, deadline, mask);
 
-	/* The members that stay active are not armed, so another thread must take over from this
-	 * one. */
-	SCOPED_LOCK(&set->active_lock);
-	ring_for_sleepers(set);
+	end_wait(set, deadline, count);
 	return count;
 }
 
