@@ -3,6 +3,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <stdbool.h>
 
@@ -11,6 +12,7 @@
 struct gid_entry {
 	union ibv_gid gid;
 	unsigned int ifindex;
+	char interface[IF_NAMESIZE];
 	bool present;
 };
 

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "soft/cm/channel.h"
-#include "soft/verbs/device.h"
+#include "soft/sysfs.h"
 
 #define NODE_FOLDER "/dev/infiniband/"
 #define CM_NODE NODE_FOLDER "rdma_cm"
@@ -29,12 +29,12 @@ int __fxstat64(int version, int fd, struct stat64 *status);
 int __xstat(int version, const char *path, struct stat *status);
 int __xstat64(int version, const char *path, struct stat64 *status);
 
-#define HOOKS(X)                                                                                  \
-	X(open)                                                                                   \
-	X(open64)                                                                                 \
-	X(openat) X(openat64) X(__open_2) X(__open64_2) X(write) X(close) X(dup2) X(dup3)         \
-		X(close_range) X(closefrom) X(fstat) X(fstat64) X(__fxstat) X(__fxstat64) X(stat) \
-			X(stat64) X(__xstat) X(__xstat64) X(access)
+// clang-format off
+#define HOOKS(X) \
+	X(open) X(open64) X(openat) X(openat64) X(__open_2) X(__open64_2) X(write) \
+	X(close) X(dup2) X(dup3) X(close_range) X(closefrom) X(fstat) X(fstat64) \
+	X(__fxstat) X(__fxstat64) X(stat) X(stat64) X(__xstat) X(__xstat64) X(access)
+// clang-format on
 
 #define DECLARE(name) static _Atomic(typeof(name) *) next_##name;
 HOOKS(DECLARE)
@@ -50,18 +50,31 @@ static __attribute__((constructor)) void find_next(void)
 	HOOKS(FIND)
 }
 
-/* libc declares that paths are not NULL, yet answers NULL with EFAULT: keep the compiler from
- * knowing. */
-static bool is_path(const char *path, const char *node)
+/* libc declares that no path is NULL, yet answers NULL with EFAULT. Hide that from the compiler. */
+static const char *or_empty(const char *path)
 {
 	const char *volatile unknown = path;
 
-	return unknown && strcmp(path, node) == 0;
+	return unknown ?: "";
 }
 
 static bool is_node(const char *path)
 {
-	return is_path(path, CM_NODE) || is_path(path, VERBS_NODE);
+	return strcmp(or_empty(path), CM_NODE) == 0 || strcmp(or_empty(path), VERBS_NODE) == 0;
+}
+
+/* False if @path is none of the device's. */
+static bool open_ours(const char *path, int flags, int *fd)
+{
+	const size_t folder_length = sizeof(SYSFS_GID_FOLDER) - 1;
+
+	if (strcmp(or_empty(path), CM_NODE) == 0)
+		*fd = api_result(cm_channel_open(flags));
+	else if (strncmp(or_empty(path), SYSFS_GID_FOLDER, folder_length) == 0)
+		*fd = api_result(sysfs_open_gid_file(path + folder_length, flags));
+	else
+		return false;
+	return true;
 }
 
 #define MODE_AFTER(flags)                                                    \
@@ -76,7 +89,7 @@ static bool is_node(const char *path)
 		mode_;                                                       \
 	})
 
-#define OPEN_OR(call) (is_path(path, CM_NODE) ? api_result(cm_channel_open(flags)) : (call))
+#define OPEN_OR(call) ({ int fd_; open_ours(path, flags, &fd_) ? fd_ : (call); })
 
 EXPORT int open(const char *path, int flags, ...)
 {

@@ -16,6 +16,7 @@
 #define CM_PRIVATE_MAX 216
 #define CM_PACKET_LIFE 16
 #define CM_HOP_LIMIT 64
+#define CM_PATIENCE_NS (69 * NS_PER_S) /* The kernel tries 16 times, 4.3 s apart. */
 
 enum cm_state {
 	CM_IDLE,

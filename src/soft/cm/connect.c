@@ -7,6 +7,8 @@
 
 #define IP_HEADER_SIZE 36
 #define FAULT_TIMEOUT_NS (100 * NS_PER_MS)
+#define RETURN_GRACE_NS (500 * NS_PER_MS)
+#define RETURN_PAUSE_NS (5 * NS_PER_MS)
 
 size_t cm_private_size(const struct cm_id *id, enum cm_message_type type)
 {
@@ -70,6 +72,23 @@ static void reject_locally(struct cm_id *id, enum cm_reason connected, enum cm_r
 	cm_rejected(id, &(struct cm_message){ .reason = cm_is_datagram(id) ? lookup : connected });
 }
 
+/*
+ * Some servers, perftest among them, close their listener after the first connection and open it
+ * again for the next. On hardware their client is too slow to get in between; here it is not.
+ */
+static bool listener_may_return(const struct cm_id *id)
+{
+	if (clock_now() - (id->gives_up_at - CM_PATIENCE_NS) > RETURN_GRACE_NS)
+		return false;
+	table_for_each(struct cm_id, other, &cm_ids)
+		if (other->state == CM_ESTABLISHED && !other->passive && other->link &&
+		    other->link->node != node_self && other->port_space == id->port_space &&
+		    sockaddr_port(&other->dest.sa) == sockaddr_port(&id->dest.sa) &&
+		    sockaddr_same_host(&other->dest.sa, &id->dest.sa))
+			return true;
+	return false;
+}
+
 /* A shortage is no reason to report that nobody listens: the request is tried again later. */
 int cm_send_request(struct cm_id *id)
 {
@@ -83,6 +102,10 @@ int cm_send_request(struct cm_id *id)
 	}
 	if (node && errno != ECONNREFUSED && errno != EACCES && errno != EPIPE)
 		return last_error();
+	if (listener_may_return(id)) {
+		timer_start(&id->timer, RETURN_PAUSE_NS);
+		return 0;
+	}
 	log_info("soft: nothing of this user and fabric listens at %s",
 		 sockaddr_format(&id->dest.sa).text);
 	reject_locally(id, CM_REASON_NO_LISTENER, CM_LOOKUP_NO_LISTENER);

@@ -4,8 +4,6 @@
 #include "soft/fault.h"
 #include "soft/verbs/qp.h"
 
-/* The kernel tries 16 times, and waits 4.3 s each time. */
-#define PATIENCE_NS (69 * NS_PER_S)
 #define BUSY_PAUSE_NS (500 * NS_PER_MS)
 #define TIMEWAIT_NS (512 * NS_PER_MS)
 
@@ -14,7 +12,7 @@ void cm_enter(struct cm_id *id, enum cm_state state)
 	id->state = state;
 	timer_stop(&id->timer);
 	if (state == CM_REQUEST_SENT || state == CM_REPLY_SENT || state == CM_DISCONNECT_SENT) {
-		timer_start(&id->timer, PATIENCE_NS);
+		timer_start(&id->timer, CM_PATIENCE_NS);
 		id->gives_up_at = id->timer.deadline;
 	}
 	if (state != CM_REQUEST_SENT) {

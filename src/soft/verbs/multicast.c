@@ -8,7 +8,6 @@
 #include "soft/verbs/qp.h"
 
 struct member {
-	struct list node;
 	union ibv_gid group;
 	uint32_t subject;
 	struct qp *qp;
@@ -19,7 +18,7 @@ struct node_list {
 	unsigned int count;
 };
 
-static struct list members = LIST_INITIALIZER(members);
+static struct member members[MAX_MEMBERSHIPS];
 static unsigned int member_count;
 
 /* Two groups may share a subject: a receiver then gets datagrams that it delivers to nobody. */
@@ -35,7 +34,7 @@ static struct claim own_claim(uint32_t subject)
 
 static bool is_claimed_here(uint32_t subject)
 {
-	list_for_each(struct member, member, &members, node)
+	for (struct member *member = members; member < members + member_count; member++)
 		if (member->subject == subject)
 			return true;
 	return false;
@@ -43,7 +42,7 @@ static bool is_claimed_here(uint32_t subject)
 
 static struct member *find_member(const struct qp *qp, const union ibv_gid *group)
 {
-	list_for_each(struct member, member, &members, node)
+	for (struct member *member = members; member < members + member_count; member++)
 		if (member->qp == qp && gid_equal(&member->group, group))
 			return member;
 	return NULL;
@@ -76,7 +75,7 @@ unsigned int multicast_nodes(const union ibv_gid *group, uint16_t *nodes)
 void multicast_deliver(const union ibv_gid *group, const struct packet *packet,
 		       const uint8_t *payload)
 {
-	list_for_each(struct member, member, &members, node)
+	for (struct member *member = members; member < members + member_count; member++)
 		if (gid_equal(&member->group, group))
 			datagram_deliver(member->qp, packet, payload);
 }
@@ -92,27 +91,24 @@ static int attach(struct qp *qp, const union ibv_gid *group)
 		return fail(ENOMEM, "soft: this process already has %d memberships",
 			    MAX_MEMBERSHIPS);
 
-	struct member *member = malloc(sizeof(*member));
-	int result = member ? claim_take(own_claim(subject_of(group))) : -ENOMEM;
+	struct member member = { .group = *group, .subject = subject_of(group), .qp = qp };
+	int result = claim_take(own_claim(member.subject));
 
-	if (result < 0) {
-		free(member);
+	if (result < 0)
 		return result;
-	}
-	*member = (struct member){ .group = *group, .subject = subject_of(group), .qp = qp };
-	list_append(&members, &member->node);
-	member_count++;
+	members[member_count++] = member;
 	qp->groups++;
 	return 0;
 }
 
 static void detach(struct member *member)
 {
-	list_remove(&member->node);
-	member_count--;
+	uint32_t subject = member->subject;
+
 	member->qp->groups--;
-	if (!is_claimed_here(member->subject))
-		claim_drop(own_claim(member->subject));
+	*member = members[--member_count];
+	if (!is_claimed_here(subject))
+		claim_drop(own_claim(subject));
 }
 
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *group, uint16_t lid UNUSED)
@@ -132,29 +128,17 @@ EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *group, uint1
 		return verbs_result(fail(EINVAL, "soft: QP %#x is not in that group", qp->qp_num));
 	links_progress();
 	detach(member);
-	free(member);
 	return 0;
 }
 
 void multicast_leave_all(struct qp *qp)
 {
-	struct list leaving = LIST_INITIALIZER(leaving);
-
-	if (!qp->groups)
-		return;
-	list_for_each_safe(struct member, member, &members, node) {
-		if (member->qp == qp) {
-			detach(member);
-			list_append(&leaving, &member->node);
-		}
-	}
-	while (!list_empty(&leaving))
-		free(container_of(list_pop(&leaving), struct member, node));
+	for (unsigned int i = member_count; qp->groups && i-- > 0;)
+		if (members[i].qp == qp)
+			detach(&members[i]);
 }
 
 void multicast_forked(void)
 {
-	while (!list_empty(&members))
-		free(container_of(list_pop(&members), struct member, node));
 	member_count = 0;
 }
