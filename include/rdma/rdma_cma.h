@@ -246,8 +246,8 @@ void rdma_free_devices(struct ibv_context **list);
  * It takes one descriptor, which closes on exec.
  *
  * Return: a channel for rdma_destroy_event_channel(), or NULL with errno: ENODEV if there is no
- * RDMA device or no node for the kernel's connection manager, EACCES if that node may not be
- * opened, EPERM if the kernel's ABI is unknown, EMFILE if descriptors have run out.
+ * RDMA device, or the node of the kernel's connection manager is missing or may not be opened;
+ * EPERM if the kernel's ABI is unknown; EMFILE if descriptors have run out.
  */
 struct rdma_event_channel *rdma_create_event_channel(void);
 

@@ -63,7 +63,9 @@ static inline int rdma_seterrno(int ret)
 {
 	if (ret == 0)
 		return 0;
-	errno = ret;
+	/* Some providers answer in this very form already. */
+	if (ret != -1)
+		errno = ret;
 	return -1;
 }
 

@@ -9,6 +9,7 @@
 #include "cma/lookup.h"
 #include "cma/process.h"
 #include "util/error.h"
+#include "util/parse.h"
 
 #define DEFAULT_PKEY 0xffff
 #define PORT_SPACE_SHIFT 16
@@ -39,7 +40,7 @@ struct rdma_addrinfo *addrinfo_new(const struct rdma_addrinfo *model, const stru
 
 	if (!info)
 		return NULL;
-	info->ai_flags = model->ai_flags;
+	info->ai_flags = model->ai_flags & RAI_PASSIVE;
 	info->ai_family = either ? either->sa_family : model->ai_family;
 	info->ai_qp_type = model->ai_qp_type;
 	info->ai_port_space = model->ai_port_space;
@@ -126,20 +127,17 @@ static int ask_resolver(const char *node, const char *service, const struct rdma
 		.ai_family = model->ai_family == AF_IB ? AF_UNSPEC : model->ai_family,
 		.ai_socktype = model->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
 	};
-	struct addrinfo *found;
+	struct addrinfo *found = NULL;
+	uint64_t port;
 
 	/* A GID is written as an IPv6 address is. */
 	if (is_gid)
 		hints.ai_family = AF_INET6;
 
-	int code = getaddrinfo(node, service, &hints, &found);
+	/* getaddrinfo() would keep the low 16 bits of a port that is too great. */
+	bool overflows = service && parse_number(service, 0, UINT16_MAX, &port) == -ERANGE;
+	int code = overflows ? EAI_SERVICE : getaddrinfo(node, service, &hints, &found);
 
-	/* Without RAI_FAMILY, the family is a wish. */
-	if (code && hints.ai_family != AF_UNSPEC && !(model->ai_flags & RAI_FAMILY) &&
-	    code != EAI_AGAIN) {
-		hints.ai_family = AF_UNSPEC;
-		code = getaddrinfo(node, service, &hints, &found);
-	}
 	if (code) {
 		*eai_code = code;
 		return fail(errno_of(code), "cannot look up host \"%s\", service \"%s\" (%s)",
@@ -234,9 +232,9 @@ static bool kernel_has_af_ib(void)
 }
 
 /* Gives the list's new head. Whatever goes wrong, the result is no worse than it was. */
-static struct rdma_addrinfo *add_known_path(struct rdma_addrinfo *info)
+static struct rdma_addrinfo *add_known_path(struct rdma_addrinfo *info, int flags)
 {
-	bool no_delay = info->ai_flags & (RAI_NUMERICHOST | RAI_NOROUTE);
+	bool no_delay = flags & (RAI_NUMERICHOST | RAI_NOROUTE);
 	struct acm_answer answer;
 
 	if (!acm_resolve(info->ai_src_addr, info->ai_dst_addr, no_delay, &answer) ||
@@ -274,7 +272,7 @@ int addrinfo_resolve(const char *node, const char *service, const struct rdma_ad
 
 	if (!info)
 		return fail(ENOMEM, "cannot keep the result of a look-up");
-	*result = passive || !info->ai_dst_addr ? info : add_known_path(info);
+	*result = passive || !info->ai_dst_addr ? info : add_known_path(info, model.ai_flags);
 	return 0;
 }
 

@@ -22,7 +22,7 @@ static inline void *duplicate(const void *bytes, size_t size)
 int addrinfo_resolve(const char *node, const char *service, const struct rdma_addrinfo *hints,
 		     struct rdma_addrinfo **result, int *eai_code);
 
-/* A result with the flags and types of @model, and copies of the addresses that are not NULL. */
+/* A result with the role and types of @model, and copies of the addresses that are not NULL. */
 struct rdma_addrinfo *addrinfo_new(const struct rdma_addrinfo *model, const struct sockaddr *source,
 				   const struct sockaddr *destination);
 

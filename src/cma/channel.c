@@ -2,6 +2,7 @@
 #include "cma/channel.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "cma/device.h"
@@ -47,11 +48,16 @@ struct channel *channel_get(struct channel *channel)
 void channel_put(struct channel *channel)
 {
 	SCOPED_NO_CANCEL;
-	if (--channel->references > 0)
+	if (!channel || --channel->references > 0)
 		return;
 	if (!channel->closed)
 		close(channel->public.fd);
 	free(channel);
+}
+
+bool channel_has_event(const struct channel *channel)
+{
+	return poll(&(struct pollfd){ .fd = channel_fd(channel), .events = POLLIN }, 1, 0) != 0;
 }
 
 bool channel_is_inherited(const struct channel *channel)

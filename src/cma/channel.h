@@ -30,8 +30,11 @@ static inline int channel_fd(const struct channel *channel)
 
 int channel_open(struct channel **channel);
 struct channel *channel_get(struct channel *channel);
+
+/* Takes NULL too. */
 void channel_put(struct channel *channel);
 
+bool channel_has_event(const struct channel *channel);
 bool channel_is_inherited(const struct channel *channel);
 
 /* Swaps @stale_fd, which the kernel refuses since a fork or a setuid, for a new descriptor. */

@@ -26,6 +26,7 @@ struct device {
 
 	struct ibv_context *verbs;
 	ino_t identity;
+	uint32_t vendor_id;
 	bool check_credentials;
 	unsigned int holders;
 	struct ibv_pd *pd;
@@ -142,16 +143,12 @@ static void update_entry(struct device *device, struct ibv_device **list)
 static int reconcile(void)
 {
 	static struct ibv_device *nothing[] = { NULL };
-	struct ibv_device **list = ibv_get_device_list(NULL);
-	int error = list ? 0 : errno;
+	/* Beforehand: libibverbs loads its providers once, and would stay without them for good. */
+	int error = descriptor_shortage();
+	struct ibv_device **list = error ? NULL : ibv_get_device_list(NULL);
 
-	if (!list || !*list)
-		error = descriptor_shortage() ?: error;
-	if (error == EMFILE || error == ENFILE || error == ENOMEM) {
-		if (list)
-			ibv_free_device_list(list);
-		return fail(error, "cannot list the RDMA devices");
-	}
+	if (error || (!list && errno == ENOMEM))
+		return fail(error ?: ENOMEM, "cannot list the RDMA devices");
 
 	for (struct device **link = &table, *device; (device = *link);) {
 		update_entry(device, list ?: nothing);
@@ -238,6 +235,7 @@ static int open_context(struct device *device)
 	}
 	device->verbs = verbs;
 	device->identity = sysfs_identity(verbs->device);
+	device->vendor_id = attributes.vendor_id;
 	device->max_responder_resources = (uint8_t)clamp(attributes.max_qp_rd_atom, 0, UINT8_MAX);
 	device->max_initiator_depth = (uint8_t)clamp(attributes.max_qp_init_rd_atom, 0, UINT8_MAX);
 	device->problem.error = 0;
@@ -246,14 +244,25 @@ static int open_context(struct device *device)
 	return 0;
 }
 
+/* rxe (under two ids), siw, and qib and hfi1, whose providers post work by a write(). */
+static bool posts_through_kernel(uint32_t vendor_id)
+{
+	return vendor_id == 0 || vendor_id == 0xffffff || vendor_id == 0x626d74 ||
+	       vendor_id == 0x1175;
+}
+
 /*
  * The kernel refuses a write() by any other credentials than those that opened the node, before it
- * looks at the bytes. Whether that matters depends on how libibverbs was built, so a verb decides.
+ * looks at the bytes. A context that needs only ioctl() still works, and must then be kept, since
+ * the application may have registered memory on it before it gave up its privileges.
  */
 static bool is_locked_out(const struct device *device)
 {
-	if (write(device->verbs->cmd_fd, "", 0) >= 0 || errno != EACCES)
+	if (device->verbs->cmd_fd < 0 || write(device->verbs->cmd_fd, "", 0) >= 0 ||
+	    errno != EACCES)
 		return false;
+	if (posts_through_kernel(device->vendor_id))
+		return true;
 
 	struct ibv_pd *pd = ibv_alloc_pd(device->verbs);
 

@@ -180,7 +180,7 @@ static int open_node(const struct node *node)
 			    node->path);
 	case EACCES:
 	case EPERM:
-		return fail(EACCES, "this process has no permission to open %s", node->path);
+		return fail(ENODEV, "this process has no permission to open %s", node->path);
 	default:
 		return fail(-fd, "cannot open %s", node->path);
 	}

@@ -40,6 +40,7 @@ static void deallocate(struct id *id)
 	}
 	multicast_free_groups(id);
 	channel_put(id_channel(id));
+	channel_put(id->former_channel);
 	rdma_freeaddrinfo(id->lookup_result);
 	free(id->public.route.path_rec);
 	free(id->child_qp_attr);
@@ -89,8 +90,7 @@ int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_
 
 	struct id *made = allocate(own ?: channel_of(channel), context, ps, qp_type);
 
-	if (own)
-		channel_put(own);
+	channel_put(own);
 	if (!made)
 		return fail(ENOMEM, "cannot make an id");
 	made->synchronous = !channel;
@@ -109,6 +109,10 @@ int id_adopt(const struct id *listener, struct channel *channel, uint32_t handle
 	struct id *child = allocate(channel, parent->context, parent->ps, parent->qp_type);
 	uint32_t reported;
 
+	/* The kernel moves a listener's unread requests with it, but not their ids. */
+	if (listener->former_channel)
+		ucma_migrate_id((struct ucma_ref){ channel_fd(listener->former_channel), handle },
+				channel_fd(channel), &reported);
 	if (!child) {
 		ucma_destroy_id((struct ucma_ref){ channel_fd(channel), handle }, &reported);
 		return id_fail(listener, ENOMEM, "cannot make an id for the request");
@@ -226,7 +230,12 @@ static int move_to(struct id *id, struct channel *channel, uint32_t *reported)
 	if (result < 0)
 		return result;
 	id->public.channel = &channel_get(channel)->public;
-	channel_put(old);
+	if (id->state == ID_LISTENING && channel_has_event(channel)) {
+		channel_put(id->former_channel);
+		id->former_channel = old;
+	} else {
+		channel_put(old);
+	}
 	return 0;
 }
 

@@ -43,7 +43,6 @@ static struct rdma_addrinfo *describe_service(struct id *id,
 					      const struct ucma_user_service_rec *record)
 {
 	const struct rdma_addrinfo model = {
-		.ai_flags = RAI_SA,
 		.ai_qp_type = id->public.qp_type,
 		.ai_port_space = id->public.ps,
 	};
