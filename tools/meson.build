@@ -56,7 +56,7 @@ endif
 
 hawser = executable(
   'hawser',
-  files('hawser/main.c', 'hawser/run.c'),
+  files('hawser/json.c', 'hawser/main.c', 'hawser/run.c'),
   fault_rules_source,
   c_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
   dependencies: tools_dep,
