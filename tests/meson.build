@@ -5,6 +5,9 @@ all_devices = ['rxe', 'siw', 'hardware']
 subdir('common')
 subdir('interop')
 subdir('tools')
+subdir('abi')
+subdir('cma')
+subdir('scripted')
 subdir('sockets')
 
 # Host tests go to Meson. All of them go to the manifest that scripts/test reads, where a line is:

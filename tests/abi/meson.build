@@ -1,0 +1,1 @@
+tests += {'name': 'abi/abi', 'kind': 'host', 'program': find_program('abi.sh')}

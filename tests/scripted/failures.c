@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Steps that fail inside the library, on an event's way to the application. */
+#include <sys/resource.h>
+
+#include "script.h"
+
+static void expect_no_event(struct rdma_event_channel *channel)
+{
+	struct rdma_cm_event *event;
+
+	expect_errno(rdma_get_cm_event(channel, &event), EAGAIN);
+}
+
+START_TEST(a_failed_query_gives_its_errno_as_the_status)
+{
+	struct sockaddr_storage address = parse_address("192.0.2.2", 0);
+	struct rdma_cm_id *id = new_id(new_channel(), RDMA_PS_TCP);
+
+	kernel.errors[UCMA_CMD_QUERY_ROUTE] = ENOSPC;
+	expect_ok(rdma_resolve_addr(id, NULL, as_sockaddr(&address), 1));
+	ck_assert_int_eq(event_status(id->channel, RDMA_CM_EVENT_ADDR_ERROR), -ENOSPC);
+	expect_ok(rdma_resolve_route(id, 1));
+	ck_assert_int_eq(event_status(id->channel, RDMA_CM_EVENT_ROUTE_ERROR), -ENOSPC);
+	scripted_destroy(id);
+
+	id = new_id(NULL, RDMA_PS_TCP);
+	expect_errno(rdma_resolve_addr(id, NULL, as_sockaddr(&address), 1), ENOSPC);
+	rdma_destroy_id(id);
+}
+END_TEST
+
+START_TEST(a_qp_that_will_not_connect_ends_the_handshake_once)
+{
+	struct rdma_cm_id *id = scripted_client();
+
+	add_qp(id);
+	expect_ok(rdma_connect(id, NULL));
+	verbs.refused_state = IBV_QPS_RTR;
+	kernel_event(RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
+	kernel_event(RDMA_CM_EVENT_REJECTED, 28);
+	kernel_event(RDMA_CM_EVENT_DISCONNECTED, 0);
+	log_capture();
+	ck_assert_int_eq(event_status(id->channel, RDMA_CM_EVENT_CONNECT_ERROR), -ETIMEDOUT);
+	expect_log("to RTR");
+	ck_assert(id->qp->state == IBV_QPS_ERR && kernel.counts[UCMA_CMD_REJECT] == 1);
+	/* The hidden events count as acknowledged, or destroying would wait for ever. */
+	expect_no_event(id->channel);
+	scripted_destroy(id);
+}
+END_TEST
+
+START_TEST(a_request_that_cannot_be_served_makes_way_for_the_next)
+{
+	struct rdma_cm_id *listener = scripted_listener();
+
+	verbs.devices[0].open_error = EIO;
+	kernel_request();
+	kernel_request();
+	expect_no_event(listener->channel);
+	ck_assert_int_eq(kernel.live_ids, 1);
+	verbs.devices[0].open_error = 0;
+	kernel_request();
+	rdma_destroy_id(scripted_child(listener));
+	scripted_destroy(listener);
+}
+END_TEST
+
+START_TEST(a_failed_accept_flushes_the_qp)
+{
+	struct rdma_cm_id *listener = scripted_listener();
+
+	kernel_request();
+
+	struct rdma_cm_id *child = scripted_child(listener);
+
+	add_qp(child);
+	kernel.errors[UCMA_CMD_ACCEPT] = ECONNRESET;
+	expect_errno(rdma_accept(child, NULL), ECONNRESET);
+	ck_assert_int_eq(child->qp->state, IBV_QPS_ERR);
+	rdma_destroy_ep(child);
+	scripted_destroy(listener);
+}
+END_TEST
+
+START_TEST(only_a_full_member_is_attached_and_that_may_fail)
+{
+	struct sockaddr_storage local = parse_address("192.0.2.1", 0);
+	struct sockaddr_storage group = parse_address("239.1.1.1", 0);
+	struct rdma_cm_join_mc_attr_ex send_only = { 3, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER,
+						     as_sockaddr(&group) };
+	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_UDP);
+
+	expect_ok(rdma_bind_addr(id, as_sockaddr(&local)));
+	add_qp(id);
+	expect_ok(rdma_join_multicast_ex(id, &send_only, NULL));
+	ck_assert_int_eq(kernel.last[UCMA_CMD_JOIN_MCAST].join.join_flags, send_only.join_flags);
+	expect_ok(rdma_leave_multicast(id, send_only.addr));
+	ck_assert_int_eq(verbs.attached_lid, 0);
+
+	verbs.attach_error = ENOBUFS;
+	expect_errno(rdma_join_multicast(id, send_only.addr, &group), ENOBUFS);
+	ck_assert(id->event->event == RDMA_CM_EVENT_MULTICAST_ERROR &&
+		  id->event->param.ud.private_data == &group);
+	expect_ok(rdma_leave_multicast(id, send_only.addr));
+
+	verbs.attach_error = 0;
+	expect_ok(rdma_join_multicast(id, send_only.addr, NULL));
+	ck_assert(verbs.attached == 1 && verbs.attached_lid == 0xc001);
+	rdma_destroy_ep(id);
+}
+END_TEST
+
+START_TEST(a_low_memlock_limit_is_named)
+{
+	struct rdma_cm_id *id = scripted_client();
+	struct ibv_qp_init_attr attr = small_qp(IBV_QPT_RC);
+
+	expect_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 16384, 16384 }));
+	verbs.create_cq_error = ENOMEM;
+	log_capture();
+	expect_errno(rdma_create_qp(id, NULL, &attr), ENOMEM);
+	expect_log("locked memory is limited to 16 KiB");
+	scripted_destroy(id);
+}
+END_TEST
+
+START_TEST(a_removal_that_a_command_reports_releases_the_device)
+{
+	struct rdma_cm_id *id = scripted_client();
+	struct ibv_context *context = id->verbs;
+
+	kernel.errors[UCMA_CMD_CONNECT] = ENXIO;
+	expect_errno(rdma_connect(id, &(struct rdma_conn_param){ .qp_num = 1 }), ENXIO);
+	ck_assert_int_ge(context->cmd_fd, 0);
+	scripted_destroy(id);
+	ck_assert(context->cmd_fd < 0 && context->async_fd < 0);
+}
+END_TEST
+
+START_TEST(events_of_later_kernels_pass_through)
+{
+	struct rdma_cm_id *id = scripted_client();
+
+	kernel_event(RDMA_CM_EVENT_ADDR_CHANGE, 0);
+	kernel_event(77, -3);
+	expect_event(id->channel, ADDR_CHANGE);
+	ck_assert_int_eq(event_status(id->channel, 77), -3);
+	ck_assert_str_eq(rdma_event_str(77), "UNKNOWN EVENT");
+	ck_assert_str_eq(rdma_event_str(-1), "UNKNOWN EVENT");
+	ck_assert_str_eq(rdma_event_str(RDMA_CM_EVENT_ADDRINFO_ERROR),
+			 "RDMA_CM_EVENT_ADDRINFO_ERROR");
+	scripted_destroy(id);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+	Suite *suite = suite_create("failures");
+	TCase *group = scripted_group(suite);
+
+	tcase_add_test(group, a_failed_query_gives_its_errno_as_the_status);
+	tcase_add_test(group, a_qp_that_will_not_connect_ends_the_handshake_once);
+	tcase_add_test(group, a_request_that_cannot_be_served_makes_way_for_the_next);
+	tcase_add_test(group, a_failed_accept_flushes_the_qp);
+	tcase_add_test(group, only_a_full_member_is_attached_and_that_may_fail);
+	tcase_add_test(group, a_low_memlock_limit_is_named);
+	tcase_add_test(group, a_removal_that_a_command_reports_releases_the_device);
+	tcase_add_test(group, events_of_later_kernels_pass_through);
+	return suite;
+}
