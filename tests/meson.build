@@ -4,6 +4,7 @@ all_devices = ['rxe', 'siw', 'hardware']
 
 subdir('common')
 subdir('interop')
+subdir('mcast')
 subdir('tools')
 subdir('abi')
 subdir('cma')

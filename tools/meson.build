@@ -7,6 +7,7 @@ tools_common = static_library(
     'common/cm.c',
     'common/endpoint.c',
     'common/hub.c',
+    'common/json.c',
     'common/spread.c',
   ),
   dependencies: [util_dep, librdmacm_dep, ibverbs_dep],
@@ -18,8 +19,17 @@ tools_dep = declare_dependency(
   dependencies: [util_dep, librdmacm_dep, ibverbs_dep],
 )
 
+# A relative way from bindir to libdir lets an installed tree be moved.
+libdir_from_bindir = get_option('libdir')
+foreach step : get_option('bindir').split('/')
+  libdir_from_bindir = '..' / libdir_from_bindir
+endforeach
+if get_option('bindir').startswith('/')
+  libdir_from_bindir = get_option('prefix') / get_option('libdir')
+endif
+
 # Under any prefix, an installed tool runs on the library installed with it.
-tools_rpath = '$ORIGIN/..' / get_option('libdir')
+tools_rpath = '$ORIGIN' / libdir_from_bindir
 
 # The classic tools, each built as tools/NAME.
 classic_tools = {
@@ -45,21 +55,28 @@ foreach name, sources : classic_tools
   executable(name, sources, dependencies: tools_dep, install: true, install_rpath: tools_rpath)
 endforeach
 
-# A relative way from bindir to libdir lets an installed tree be moved.
-libdir_from_bindir = get_option('libdir')
-foreach step : get_option('bindir').split('/')
-  libdir_from_bindir = '..' / libdir_from_bindir
-endforeach
-if get_option('bindir').startswith('/')
-  libdir_from_bindir = get_option('prefix') / get_option('libdir')
+mad_deps = [
+  dependency('libibumad', required: get_option('mad')),
+  dependency('libibmad', required: get_option('mad')),
+]
+has_mad = mad_deps[0].found() and mad_deps[1].found()
+mcast_sources = files('hawser/mcast/absent.c')
+if has_mad
+  mcast_sources = files(
+    'hawser/mcast/command.c',
+    'hawser/mcast/guids.c',
+    'hawser/mcast/rereg.c',
+    'hawser/mcast/sa.c',
+  )
 endif
 
 hawser = executable(
   'hawser',
   files('hawser/json.c', 'hawser/main.c', 'hawser/run.c'),
   fault_rules_source,
+  mcast_sources,
   c_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
-  dependencies: tools_dep,
+  dependencies: [tools_dep, mad_deps],
   install: true,
   install_rpath: tools_rpath,
 )

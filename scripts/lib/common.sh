@@ -66,7 +66,7 @@ build_directory() {
 
 # configure plain|asan|tsan: prepares that build's directory, with warnings as errors.
 configure() {
-	local directory options=(-Dwerror=true) output
+	local directory options=(-Dwerror=true -Dauto_features=enabled) output
 
 	directory=$(build_directory "$1")
 	case $1 in

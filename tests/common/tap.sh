@@ -11,22 +11,24 @@ declare -x TEST_SOURCE TEST_BUILD TEST_DEVICE TEST_TRANSPORT TEST_ADDRESS TEST_A
 tap_count=0
 tap_failed=0
 tap_folder=$(mktemp -d -t hawser-test.XXXXXX)
-trap 'rm -rf "$tap_folder"' EXIT
+trap 'tap_stop_all; rm -rf "$tap_folder"' EXIT
 mkfifo "$tap_folder/silence"
 
-# The process ids of what the running case has started, by name.
-declare -A pids
+# Outside any case, these belong to the script: what it starts there serves all its cases.
+scratch=$tap_folder
+declare -A pids # the process ids of what has been started, by name
 
 # check DESCRIPTION COMMAND...: one case. COMMAND runs in a subshell under `set -e`, with an empty
 # folder in $scratch. If it fails, its output and that of all it started are shown.
 check() {
-	local status file began=$SECONDS
+	local status file scratch began=$SECONDS
 
 	# shellcheck disable=SC2053 # a pattern
 	[[ $1 == ${TEST_CASE:-*} ]] || return 0
 	scratch=$tap_folder/$((++tap_count))
 	mkdir "$scratch"
 	(
+		pids=()
 		set -eE
 		trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
 		trap tap_stop_all EXIT
@@ -41,7 +43,7 @@ check() {
 	tap_failed=1
 	echo "not ok $tap_count - $1"
 	for file in "$scratch"/*.out; do
-		tail -n 40 "$file" | awk -v name="${file##*/}" '{ print "# " name ": " $0 }'
+		tail -n 80 "$file" | awk -v name="${file##*/}" '{ print "# " name ": " $0 }'
 	done
 }
 

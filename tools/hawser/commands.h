@@ -3,4 +3,5 @@
  */
 #pragma once
 
+int command_mcast_rereg(int argc, char **argv);
 int command_run(int argc, char **argv);

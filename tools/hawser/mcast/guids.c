@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "guids.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/cli.h"
+#include "util/parse.h"
+
+#define GUID_DIGITS 16
+#define LINE_MAX_BYTES 1000
+
+struct reader {
+	FILE *file;
+	const char *path;
+	size_t number;
+	char line[LINE_MAX_BYTES + 1];
+};
+
+/* Reads a line without its comment. It may end in LF, CRLF or CR. */
+static bool read_line(struct reader *reader)
+{
+	bool in_comment = false;
+	size_t length = 0;
+	int c = getc(reader->file);
+
+	if (c == EOF)
+		return false;
+	reader->number++;
+	for (; c != EOF && c != '\n' && c != '\r'; c = getc(reader->file)) {
+		if (c == '\0')
+			die("%s: line %zu holds a NUL byte; save the file as UTF-8", reader->path,
+			    reader->number);
+		in_comment |= c == '#';
+		if (in_comment)
+			continue;
+		if (length == LINE_MAX_BYTES)
+			die("%s: line %zu is longer than %d bytes", reader->path, reader->number,
+			    LINE_MAX_BYTES);
+		reader->line[length++] = c;
+	}
+	if (c == '\r' && (c = getc(reader->file)) != '\n')
+		ungetc(c, reader->file);
+	reader->line[length] = '\0';
+	return true;
+}
+
+/* One group of up to 16 digits, four of up to 4, or eight of up to 2. Returns 0 for anything else.
+ */
+static uint64_t parse_guid(const char *text)
+{
+	size_t groups = 1;
+	uint64_t guid = 0;
+
+	if (strncasecmp(text, "0x", 2) == 0)
+		text += 2;
+	for (const char *c = text; *c; c++)
+		groups += *c == ':';
+	if (groups != 1 && groups != 4 && groups != 8)
+		return 0;
+
+	size_t width = GUID_DIGITS / groups;
+
+	for (size_t left = groups; left--;) {
+		size_t digits = strspn(text, "0123456789abcdefABCDEF");
+
+		if (!digits || digits > width || text[digits] != (left ? ':' : '\0'))
+			return 0;
+		guid |= strtoull(text, NULL, 16) << (4 * width * left);
+		text += digits + 1;
+	}
+	return guid;
+}
+
+static int compare(const void *left, const void *right)
+{
+	return memcmp(left, right, sizeof(uint64_t));
+}
+
+static void keep(void *node UNUSED)
+{
+}
+
+uint64_t *guids_read(const char *path, size_t *count)
+{
+	struct reader reader = { .file = stdin, .path = "standard input" };
+	uint64_t *guids = allocate(GUIDS_MAX + 1, sizeof(*guids));
+	void *seen = NULL;
+
+	if (strcmp(path, "-"))
+		reader = (struct reader){ .file = fopen(path, "r"), .path = path };
+	if (!reader.file)
+		die_errno("cannot open %s", path);
+	for (*count = 0; read_line(&reader);) {
+		const char *text = parse_trim(reader.line);
+		uint64_t *guid = &guids[*count], **first;
+
+		if (!*text)
+			continue;
+		*guid = parse_guid(text);
+		if (!*guid)
+			die("%s: line %zu: '%.60s' is not a port GUID, such as 0x0002c90300a1b2c3; "
+			    "a comment begins with #",
+			    reader.path, reader.number, text);
+		first = tsearch(guid, &seen, compare);
+		if (!first)
+			die("out of memory");
+		if (*first == guid && ++*count > GUIDS_MAX)
+			die("%s: line %zu: more than %d ports, which is all that a subnet holds",
+			    reader.path, reader.number, GUIDS_MAX);
+	}
+	if (ferror(reader.file))
+		die_errno("cannot read %s", reader.path);
+	if (!*count)
+		die("%s names no port", reader.path);
+	tdestroy(seen, keep);
+	fclose(reader.file);
+	return guids;
+}
