@@ -103,6 +103,25 @@ const struct setting setting_table[SETTING_COUNT] = {
 		.file = RSOCKET_FILE("polling_time"),
 		.help = "The most microseconds that a waiting rsocket call polls before it sleeps",
 	},
+	[SETTING_SOCKETS] = {
+		.name = "HAWSER_SOCKETS",
+		.type = SETTING_TYPE_WORD,
+		.fallback = "auto",
+		.words = (const char *const[]){ "auto", "direct", NULL },
+		.help = "Whether the shim moves busy TCP connections to RDMA, or makes rsockets at once",
+	},
+	[SETTING_SOCKETS_THRESHOLD] = {
+		.name = "HAWSER_SOCKETS_THRESHOLD",
+		.type = SETTING_TYPE_SIZE,
+		.fallback = "256K",
+		.high = UINT64_C(1) << 62,
+		.help = "The bytes after which a connection is busy, each call counting as at least 4K",
+	},
+	[SETTING_SOCKETS_KEY] = {
+		.name = "HAWSER_SOCKETS_KEY",
+		.type = SETTING_TYPE_TEXT,
+		.help = "The shim's key file, instead of hawser/key in the user's configuration folder",
+	},
 };
 
 /*
