@@ -7,7 +7,6 @@ tools_common = static_library(
     'common/cm.c',
     'common/endpoint.c',
     'common/hub.c',
-    'common/json.c',
     'common/spread.c',
   ),
   dependencies: [util_dep, librdmacm_dep, ibverbs_dep],

@@ -5,10 +5,10 @@
 #include <stdio.h>
 
 #include "common/cli.h"
-#include "common/json.h"
 #include "common/spread.h"
 #include "guids.h"
 #include "hawser/commands.h"
+#include "hawser/json.h"
 #include "rereg.h"
 #include "util/clock.h"
 
@@ -110,18 +110,18 @@ static void print_port_json(const struct rereg_port *port)
 	char guid[sizeof("0x0123456789abcdef")];
 
 	snprintf(guid, sizeof(guid), "0x%016" PRIx64, port->guid);
-	json_begin_object(NULL);
+	json_object(NULL);
 	json_string("guid", guid);
 	json_bool("member", is_member(port));
 	for (enum rereg_step step = 0; step < REREG_STEPS; step++)
 		json_string(step_names[step], outcome(port, step));
 	json_integer("retries", port->retries);
-	json_end_object();
+	json_end();
 }
 
 static void print_json(const struct rereg *rereg, const struct summary *summary)
 {
-	json_begin_object(NULL);
+	json_object(NULL);
 	json_string("adapter", rereg->sa->adapter);
 	json_integer("port", rereg->sa->port);
 	json_string("mgid", summary->mgid);
@@ -130,18 +130,18 @@ static void print_json(const struct rereg *rereg, const struct summary *summary)
 	json_integer("retries", rereg->retried);
 	json_real("seconds", summary->seconds);
 	json_real("requests_per_second", summary->rate);
-	json_begin_object("latency_us");
+	json_object("latency_us");
 	json_real("min", summary->latency.min);
 	json_real("p50", summary->latency.p50);
 	json_real("p90", summary->latency.p90);
 	json_real("p99", summary->latency.p99);
 	json_real("max", summary->latency.max);
-	json_end_object();
-	json_begin_array("ports");
+	json_end();
+	json_array("ports");
 	for (size_t i = 0; i < rereg->count; i++)
 		print_port_json(&rereg->ports[i]);
-	json_end_array();
-	json_end_object();
+	json_end();
+	json_end();
 }
 
 static void parse_mgid(const char *text, uint8_t *mgid)
