@@ -3,7 +3,7 @@
 #   ours      our tool on our library
 #   Debian's  Debian's program on Debian's library
 #   hosted    Debian's program on our library
-#   newer     a later upstream release, installed under the prefix $TEST_UPSTREAM
+#   newer     a later upstream release, installed under the prefix $TEST_UPSTREAM_PREFIX
 # shellcheck source=tests/common/tap.sh
 . "$TEST_SOURCE/tests/common/tap.sh"
 
@@ -20,7 +20,7 @@ launch() {
 		LD_LIBRARY_PATH=$TEST_BUILD/src HAWSER_LOG=trace HAWSER_LOG_FILE=$scratch/$1-trace.out \
 			start "$1" "/usr/bin/$3" "${@:4}"
 		;;
-	newer) start "$1" "$TEST_UPSTREAM/bin/$3" "${@:4}" ;;
+	newer) start "$1" "$TEST_UPSTREAM_PREFIX/bin/$3" "${@:4}" ;;
 	esac
 }
 

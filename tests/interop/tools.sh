@@ -9,7 +9,7 @@ both_ways() {
 	check "$2: $1 server, our client" "$3" "$1" ours "${@:4}"
 }
 
-for origin in "Debian's" ${TEST_UPSTREAM:+newer}; do
+for origin in "Debian's" ${TEST_UPSTREAM_PREFIX:+newer}; do
 	both_ways "$origin" rping rping_exchange
 	both_ways "$origin" ucmatose ucmatose_exchange
 	both_ways "$origin" rdma_server rdma_server_exchange
@@ -21,7 +21,7 @@ for origin in "Debian's" ${TEST_UPSTREAM:+newer}; do
 done
 both_ways "Debian's" cmtime cmtime_exchange
 # Its last round invents QP numbers, which iWARP cannot do.
-if [[ ${TEST_UPSTREAM-} && $TEST_TRANSPORT != iwarp ]]; then
+if [[ ${TEST_UPSTREAM_PREFIX-} && $TEST_TRANSPORT != iwarp ]]; then
 	both_ways newer "cmtime's team" cmtime_team_exchange
 fi
 finish
