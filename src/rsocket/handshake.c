@@ -9,6 +9,12 @@
 #define ACCEPT_PATIENCE (10 * NS_PER_S)
 #define RETRY_FOR_EVER 7
 
+/*
+ * On iWARP the end that connected must send first: siw fails a connect whose reply has data hard
+ * behind it. Hawser sends at once, but upstream only at its program's next call, hence the limit.
+ */
+#define FIRST_WORD_PATIENCE NS_PER_S
+
 void handshake_copy_address(union sockaddr_any *to, const struct sockaddr *from)
 {
 	memset(to, 0, sizeof(*to));
@@ -302,12 +308,16 @@ int handshake_accept(struct stream *stream)
 		return last_error();
 	stream->state = STREAM_ACCEPTING;
 	stream->active_at = clock_now();
+	if (id_is_iwarp(stream->id))
+		stream->hushed_until = stream->active_at + FIRST_WORD_PATIENCE;
 	handshake_tend(stream, stream->active_at);
 	return 0;
 }
 
 void handshake_tend(struct stream *stream, int64_t now)
 {
+	if (now < stream->hushed_until)
+		progress_schedule(&stream->sock.task, stream->hushed_until);
 	if (stream->state != STREAM_ACCEPTING)
 		return;
 	if (now < stream->active_at + ACCEPT_PATIENCE)

@@ -93,9 +93,17 @@ static void collect(struct stream *stream, int failure)
 		stream_lose_link(stream, result ?: failure);
 }
 
+static bool may_post(struct stream *stream)
+{
+	if (stream->hushed_until &&
+	    (stream->link.inbox_next || !deadline_left(stream->hushed_until)))
+		stream->hushed_until = 0;
+	return stream_is_live(stream) && !stream->hushed_until;
+}
+
 void stream_post(struct stream *stream)
 {
-	int result = stream_is_live(stream) ? link_post(&stream->link, &stream->flow) : 0;
+	int result = may_post(stream) ? link_post(&stream->link, &stream->flow) : 0;
 
 	/* What arrived before the failure still counts. */
 	if (result < 0)

@@ -62,6 +62,7 @@ struct stream {
 	uint64_t activity;
 	int64_t active_at;
 	int64_t probed_at;
+	int64_t hushed_until; /* Nothing is posted before this, unless the peer speaks; or 0. */
 
 	struct backlog backlog;
 	/* Until it is accepted: its place in a backlog, and what its request said. */
