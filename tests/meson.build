@@ -10,6 +10,7 @@ subdir('abi')
 subdir('cma')
 subdir('scripted')
 subdir('sockets')
+subdir('socket-tools')
 
 # Host tests go to Meson. All of them go to the manifest that scripts/test reads, where a line is:
 # name, place, builds, time limit and the command's words, with tabs between.

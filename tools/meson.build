@@ -50,6 +50,32 @@ classic_tools = {
   'udaddy': files('udaddy.c'),
 }
 
+rsocket_tools_dep = declare_dependency(
+  link_with: static_library(
+    'rsocket-tools',
+    files('sockets/measure.c', 'sockets/net.c', 'sockets/stream.c'),
+    dependencies: tools_dep,
+  ),
+  dependencies: [tools_dep, threads_dep],
+)
+
+rsocket_tools = {
+  'rcopy': files('rcopy/client.c', 'rcopy/main.c', 'rcopy/server.c', 'rcopy/upload.c'),
+  'riostream': files('sockets/riostream.c'),
+  'rstream': files('sockets/rstream.c'),
+  'udpong': files('sockets/udpong.c'),
+}
+
+foreach name, sources : rsocket_tools
+  executable(
+    name,
+    sources,
+    dependencies: rsocket_tools_dep,
+    install: true,
+    install_rpath: tools_rpath,
+  )
+endforeach
+
 foreach name, sources : classic_tools
   executable(name, sources, dependencies: tools_dep, install: true, install_rpath: tools_rpath)
 endforeach

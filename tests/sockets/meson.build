@@ -1,6 +1,5 @@
 # One source, built twice: on libc's calls and on the r-calls. CK_EXCLUDE_TAGS leaves out the
 # groups tagged urgent, stdio, fork or reuseport; CK_RUN_CASE picks one group.
-rsockets_ready = true
 
 sockets_support = files('support.c', 'support_io.c', 'support_task.c')
 sockets_subjects = files(
@@ -26,25 +25,23 @@ sockets_on_libc = executable(
 )
 tests += {'name': 'sockets/kernel', 'kind': 'host', 'program': sockets_on_libc, 'sanitize': false}
 
-if rsockets_ready
-  # The helpers on the r-calls, which tests/rsocket uses too.
-  rsocket_support_dep = declare_dependency(
-    link_with: static_library(
-      'rsocket-support',
-      sockets_support,
-      c_args: '-DON_RSOCKETS',
-      dependencies: [test_dep, librdmacm_dep],
-    ),
-    compile_args: '-DON_RSOCKETS',
-    include_directories: include_directories('.'),
+# The helpers on the r-calls, which tests/rsocket uses too.
+rsocket_support_dep = declare_dependency(
+  link_with: static_library(
+    'rsocket-support',
+    sockets_support,
+    c_args: '-DON_RSOCKETS',
     dependencies: [test_dep, librdmacm_dep],
-  )
+  ),
+  compile_args: '-DON_RSOCKETS',
+  include_directories: include_directories('.'),
+  dependencies: [test_dep, librdmacm_dep],
+)
 
-  tests += {
-    'name': 'sockets/rsocket',
-    'kind': 'device',
-    'program': executable('on-rsockets', sockets_subjects, dependencies: rsocket_support_dep),
-    'threads': true,
-    'timeout': 900,
-  }
-endif
+tests += {
+  'name': 'sockets/rsocket',
+  'kind': 'device',
+  'program': executable('on-rsockets', sockets_subjects, dependencies: rsocket_support_dep),
+  'threads': true,
+  'timeout': 900,
+}
