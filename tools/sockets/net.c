@@ -163,10 +163,11 @@ static union sockaddr_any look_up(const struct net *net, const char *host, uint1
 	if (error)
 		die("cannot resolve '%s': %s", host ?: "the local address",
 		    error == EAI_SYSTEM ? strerror(errno) : gai_strerror(error));
-	for (best = found; best && best->ai_family != AF_INET;)
+	for (best = found; best->ai_family != AF_INET && best->ai_next;)
 		best = best->ai_next;
 
-	union sockaddr_any address = copy_address((best ?: found)->ai_addr);
+	union sockaddr_any address =
+		copy_address((best->ai_family == AF_INET ? best : found)->ai_addr);
 
 	sockaddr_set_port(&address.sa, htons(port));
 	freeaddrinfo(found);
