@@ -122,6 +122,27 @@ const struct setting setting_table[SETTING_COUNT] = {
 		.type = SETTING_TYPE_TEXT,
 		.help = "The shim's key file, instead of hawser/key in the user's configuration folder",
 	},
+	[SETTING_RS_SQ_SIZE] = {
+		.name = "RS_SQ_SIZE",
+		.type = SETTING_TYPE_NUMBER,
+		.fallback = "0",
+		.high = 65535,
+		.help = "Unless 0, what the shim uses in place of HAWSER_RSOCKET_SQ_SIZE",
+	},
+	[SETTING_RS_RQ_SIZE] = {
+		.name = "RS_RQ_SIZE",
+		.type = SETTING_TYPE_NUMBER,
+		.fallback = "0",
+		.high = 65535,
+		.help = "Unless 0, what the shim uses in place of HAWSER_RSOCKET_RQ_SIZE",
+	},
+	[SETTING_RS_INLINE] = {
+		.name = "RS_INLINE",
+		.type = SETTING_TYPE_SIZE,
+		.fallback = "0",
+		.high = 65535,
+		.help = "Unless 0, what the shim uses in place of HAWSER_RSOCKET_INLINE",
+	},
 };
 
 /*
