@@ -179,7 +179,8 @@ EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
 	pthread_testcancel();
 	CALL(call);
-	return api_result(poll_wait(fds, nfds, deadline_after_ms(timeout), NULL));
+	return api_result(poll_wait(
+		fds, nfds, &(struct poll_terms){ deadline_after_ms(timeout), NULL, fdtable_get }));
 }
 
 EXPORT int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds,
@@ -187,8 +188,8 @@ EXPORT int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfd
 {
 	pthread_testcancel();
 	CALL(call);
-	return api_result(
-		select_wait_for(nfds, (fd_set *[]){ readfds, writefds, exceptfds }, timeout));
+	return api_result(select_wait_for(nfds, (fd_set *[]){ readfds, writefds, exceptfds },
+					  timeout, fdtable_get));
 }
 
 EXPORT int repoll_create(int flags)

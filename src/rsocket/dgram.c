@@ -397,12 +397,13 @@ static void take_back(struct dgram *dgram)
 
 /* Closing. */
 
-static void close_udp(struct file *file)
+static bool close_udp(struct file *file)
 {
 	struct dgram *dgram = dgram_of(sock_of(file));
 
 	kernel_close(dgram->udp.fd);
 	dgram->udp.fd = -1;
+	return false;
 }
 
 /* Peers go back to UDP at once, and so learn that the port is closed, or who has it next. */

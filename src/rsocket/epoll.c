@@ -69,6 +69,10 @@ struct item {
 
 static pthread_mutex_t memberships_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* Marks our own entries in the program's epoll: it has no reason to use this address as its data.
+ */
+static char tag;
+
 static struct set *set_of(struct file *file)
 {
 	return container_of(file, struct set, file);
@@ -116,7 +120,7 @@ static int set_source(struct item *item, int source)
 	if (source == item->source)
 		return 0;
 	if (is_nested(item))
-		event = (struct epoll_event){ .events = EPOLLIN | EPOLLET, .data.ptr = set };
+		event = (struct epoll_event){ .events = EPOLLIN | EPOLLET, .data.ptr = &tag };
 	else
 		event.data.ptr = item;
 	if (item->source >= 0)
@@ -249,15 +253,12 @@ static int serve(struct set *set, struct epoll_event *events, int room, bool arm
 	return count;
 }
 
-/* Takes our tag out of the kernel's answer. */
-static int untag(const struct set *set, struct epoll_event *events, int count, bool *tagged)
+int epoll_untag(struct epoll_event *events, int count)
 {
 	int kept = 0;
 
 	for (int i = 0; i < count; i++) {
-		if (events[i].data.ptr == set)
-			*tagged = true;
-		else
+		if (events[i].data.ptr != &tag)
 			events[kept++] = events[i];
 	}
 	return count < 0 ? count : kept;
@@ -267,11 +268,10 @@ static int untag(const struct set *set, struct epoll_event *events, int count, b
 static int ask_kernel(struct set *set, struct epoll_event *events, int room)
 {
 	for (int tries = 0;; tries++) {
-		bool tagged = false;
 		int count = kernel(epoll_pwait, set->outer, events, room, 0, NULL, 0);
-		int kept = untag(set, events, count, &tagged);
+		int kept = epoll_untag(events, count);
 
-		if (tagged)
+		if (kept < count)
 			drain(set);
 		if (kept || count < room || tries == 2)
 			return max(kept, 0);
@@ -329,13 +329,14 @@ static int sleep_in_kernel(struct set *set, struct epoll_event *events, int room
 static int sleep_and_look(struct set *set, struct epoll_event *events, int room, int64_t deadline,
 			  const sigset_t *mask)
 {
-	bool tagged = false;
 	int count;
 
 	if (!prepare_to_sleep(set, events, room, &count))
 		return count;
-	count = untag(set, events, sleep_in_kernel(set, events, room, deadline, mask), &tagged);
-	if (!tagged)
+	int woken_by = sleep_in_kernel(set, events, room, deadline, mask);
+
+	count = epoll_untag(events, woken_by);
+	if (count == woken_by)
 		return count;
 
 	SCOPED_LOCK(&set->file.lock);
@@ -385,7 +386,10 @@ int epoll_set_wait(struct file *file, struct epoll_event *events, int room, int6
 
 	begin_wait(set);
 
-	int count = look(set, events, room, true);
+	/* With no active member, the sleep itself is the first look. */
+	int count = has_active(set) || deadline == DEADLINE_NOW
+			    ? look(set, events, room, true)
+			    : sleep_and_look(set, events, room, deadline, mask);
 
 	if (!count && deadline == DEADLINE_NOW)
 		count = arm_for_outer_loop(set, events, room);
@@ -454,14 +458,17 @@ static int item_create(struct set *set, struct file *file, int fd, const struct 
 	}
 	list_append(is_nested(item) ? &set->nested : &set->items, &item->in_set);
 	list_append(&file->memberships, &item->in_file);
+	file->was_member = true;
 	waitq_add(&file->waitq, &item->watcher);
 	item_set_event(item, event);
 	return 0;
 }
 
-static int control_file(struct set *set, int operation, struct file *file, int fd,
-			const struct epoll_event *event)
+int epoll_set_control_file(struct file *set_file, int operation, struct file *file, int fd,
+			   const struct epoll_event *event)
 {
+	struct set *set = set_of(set_file);
+
 	if (operation != EPOLL_CTL_DEL && !event)
 		return -EFAULT;
 	if (file == &set->file)
@@ -495,7 +502,7 @@ int epoll_set_control(struct file *set, int operation, int fd, const struct epol
 	if (!file)
 		return kernel(epoll_ctl, set_of(set)->outer, operation, fd, event);
 
-	int result = control_file(set_of(set), operation, file, fd, event);
+	int result = epoll_set_control_file(set, operation, file, fd, event);
 
 	file_put(file);
 	return result;
@@ -506,6 +513,24 @@ void epoll_forget(struct file *file)
 	SCOPED_LOCK(&memberships_lock);
 	list_for_each_safe(struct item, item, &file->memberships, in_file) {
 		SCOPED_LOCK(&item->set->file.lock);
+		item_destroy(item);
+	}
+}
+
+void epoll_evict(struct file *file)
+{
+	SCOPED_LOCK(&memberships_lock);
+	list_for_each_safe(struct item, item, &file->memberships, in_file) {
+		SCOPED_LOCK(&item->set->file.lock);
+		if (item->disabled)
+			item->event.events &= ~POLL_EVENTS;
+
+		int result =
+			kernel(epoll_ctl, item->set->outer, EPOLL_CTL_ADD, item->fd, &item->event);
+
+		if (result < 0 && log_enabled(LOG_LEVEL_ERROR))
+			log_write(LOG_LEVEL_ERROR, -result,
+				  "descriptor %d has dropped out of an epoll set", item->fd);
 		item_destroy(item);
 	}
 }
@@ -552,7 +577,7 @@ static int set_source_of(struct file *file)
 	return set_of(file)->outer;
 }
 
-static void set_close_descriptors(struct file *file)
+static bool set_close_descriptors(struct file *file)
 {
 	struct set *set = set_of(file);
 
@@ -560,6 +585,7 @@ static void set_close_descriptors(struct file *file)
 	kernel_close(set->inner);
 	kernel_close(set->outer);
 	set->bell = set->inner = set->outer = -1;
+	return false;
 }
 
 static void set_close(struct file *file)
@@ -584,7 +610,7 @@ static void nothing_to_do(struct file *file UNUSED)
 static int open_descriptors(struct set *set, int fd)
 {
 	struct epoll_event bell = { .events = EPOLLIN };
-	struct epoll_event inner = { .events = EPOLLIN, .data.ptr = set };
+	struct epoll_event inner = { .events = EPOLLIN, .data.ptr = &tag };
 
 	set->outer = kernel(fcntl, fd, F_DUPFD_CLOEXEC, 0);
 	set->inner = kernel(epoll_create1, EPOLL_CLOEXEC);

@@ -16,6 +16,16 @@ int epoll_set_control(struct file *set, int operation, int fd, const struct epol
 int epoll_set_wait(struct file *set, struct epoll_event *events, int room, int64_t deadline,
 		   const sigset_t *mask);
 
+/* As epoll_set_control(), with @file to serve @fd. */
+int epoll_set_control_file(struct file *set, int operation, struct file *file, int fd,
+			   const struct epoll_event *event);
+
+/* Hands each membership of @file to the kernel, under the descriptor that it was added by. */
+void epoll_evict(struct file *file);
+
+/* Takes the private epolls' events out of what a bare kernel wait gave, and counts the rest. */
+int epoll_untag(struct epoll_event *events, int count);
+
 /* Takes a file that is closing out of every set. */
 void epoll_forget(struct file *file);
 

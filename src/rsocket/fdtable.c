@@ -6,72 +6,68 @@
 #include "util/error.h"
 
 /* Pages are added as needed, and never moved or freed. */
-#define PAGE_SLOTS 4096
-#define PAGES 4096
+#define PAGE_SLOTS 1024
+#define PAGES 16384
 
-/* A slot holds a pointer. Its low bit is a lock, held just long enough to count a reference. */
-typedef _Atomic uintptr_t slot_t;
-#define SLOT_BUSY ((uintptr_t)1)
+/* Whoever empties a slot waits out its readers, each of which is about to count a reference. */
+struct slot {
+	_Atomic(struct file *) file;
+	atomic_uint readers;
+};
 
-static _Atomic(slot_t *) pages[PAGES];
+static _Atomic(struct slot *) pages[PAGES];
+static atomic_int end;
 
-static slot_t *find_slot(int fd)
+static struct slot *find_slot(int fd)
 {
 	if (fd < 0 || fd >= PAGES * PAGE_SLOTS)
 		return NULL;
 
-	slot_t *page = atomic_load_explicit(&pages[fd / PAGE_SLOTS], memory_order_acquire);
+	struct slot *page = atomic_load_explicit(&pages[fd / PAGE_SLOTS], memory_order_acquire);
 
 	return page ? &page[fd % PAGE_SLOTS] : NULL;
 }
 
-static struct file *file_of(uintptr_t value)
+static struct slot *find_used_slot(int fd)
 {
-	return (struct file *)(value & ~SLOT_BUSY); // NOLINT(performance-no-int-to-ptr)
-}
+	struct slot *slot = find_slot(fd);
 
-/* Leaves the slot locked, unless it is empty. */
-static struct file *lock_slot(slot_t *slot)
-{
-	uintptr_t value = slot ? atomic_load_explicit(slot, memory_order_relaxed) : 0;
-
-	while (value) {
-		if (value & SLOT_BUSY) {
-			sched_yield();
-			value = atomic_load_explicit(slot, memory_order_relaxed);
-		} else if (atomic_compare_exchange_weak(slot, &value, value | SLOT_BUSY)) {
-			break;
-		}
-	}
-	return file_of(value);
+	return slot && atomic_load_explicit(&slot->file, memory_order_relaxed) ? slot : NULL;
 }
 
 bool fdtable_has(int fd)
 {
-	slot_t *slot = find_slot(fd);
+	return find_used_slot(fd) != NULL;
+}
 
-	return slot && atomic_load_explicit(slot, memory_order_relaxed);
+int fdtable_end(void)
+{
+	return end;
 }
 
 struct file *fdtable_get(int fd)
 {
-	slot_t *slot = find_slot(fd);
-	struct file *file = lock_slot(slot);
+	struct slot *slot = find_used_slot(fd);
 
-	if (file) {
-		atomic_fetch_add_explicit(&file->references, 1, memory_order_relaxed);
-		atomic_store_explicit(slot, (uintptr_t)file, memory_order_release);
-	}
+	if (!slot)
+		return NULL;
+	slot->readers++;
+
+	struct file *file = slot->file;
+
+	if (file)
+		file_get(file);
+	slot->readers--;
 	return file;
 }
 
 struct file *fdtable_remove(int fd)
 {
-	slot_t *slot = find_slot(fd);
-	struct file *file = lock_slot(slot);
+	struct slot *slot = find_used_slot(fd);
+	struct file *file = slot ? atomic_exchange(&slot->file, NULL) : NULL;
 
-	if (file)
-		atomic_store_explicit(slot, 0, memory_order_release);
+	while (file && slot->readers)
+		sched_yield();
 	return file;
 }
 
@@ -81,8 +77,8 @@ int fdtable_install(int fd, struct file *file)
 		return fail(EMFILE, "descriptor %d is beyond the limit of %d", fd,
 			    PAGES * PAGE_SLOTS);
 	if (!find_slot(fd)) {
-		slot_t *page = calloc(PAGE_SLOTS, sizeof(*page));
-		slot_t *none = NULL;
+		struct slot *page = calloc(PAGE_SLOTS, sizeof(*page));
+		struct slot *none = NULL;
 
 		if (!page)
 			return fail(ENOMEM, "cannot grow the descriptor table");
@@ -90,13 +86,15 @@ int fdtable_install(int fd, struct file *file)
 			free(page);
 	}
 
-	/* The kernel has handed the number out again, so the last owner was closed behind our back.
+	/* The kernel has handed the number out again, so its last use was closed behind our back.
 	 */
 	struct file *stale = fdtable_remove(fd);
 
 	if (stale)
 		file_put(stale);
-	atomic_store_explicit(find_slot(fd), (uintptr_t)file, memory_order_release);
+	for (int old = end; old <= fd && !atomic_compare_exchange_weak(&end, &old, fd + 1);)
+		;
+	find_slot(fd)->file = file;
 	return 0;
 }
 
@@ -121,16 +119,13 @@ void fdtable_forked(void)
 	static struct file inherited;
 
 	file_init(&inherited, &inherited_ops);
-	for (size_t page = 0; page < PAGES; page++) {
-		for (size_t i = 0; pages[page] && i < PAGE_SLOTS; i++) {
-			struct file *file = file_of(pages[page][i]);
+	for (int fd = 0; fd < end; fd++) {
+		struct slot *slot = find_slot(fd);
+		struct file *file = slot ? slot->file : NULL;
 
-			if (!file)
-				continue;
-			if (file->ops->forked)
-				file->ops->forked(file);
-			inherited.references++;
-			pages[page][i] = (uintptr_t)&inherited;
-		}
+		if (slot && slot->readers)
+			slot->readers = 0;
+		if (file && !(file->ops->forked && file->ops->forked(file)))
+			slot->file = file_get(&inherited);
 	}
 }

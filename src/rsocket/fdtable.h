@@ -11,6 +11,8 @@
 int fdtable_install(int fd, struct file *file);
 
 bool fdtable_has(int fd);
+/* No descriptor from this one on has ever been ours. */
+int fdtable_end(void);
 
 /* Both return a reference, or NULL. */
 struct file *fdtable_get(int fd);

@@ -9,7 +9,13 @@ enum file_kind {
 	FILE_SOCKET,
 	FILE_EPOLL,
 	FILE_INHERITED, /* The parent's, before a fork: it can only be closed. */
+	/* The shim's notes on descriptors that the kernel serves. They are never polled. */
+	FILE_KERNEL_TCP,
+	FILE_KERNEL_EPOLL,
 };
+
+/* Beside poll's events: from now on the kernel serves the descriptor, and not this file. */
+#define POLL_MOVED (UINT32_C(1) << 18)
 
 struct file;
 
@@ -27,8 +33,11 @@ struct file_ops {
 	void (*fired)(struct file *file);
 	/* The last reference is gone. The file frees itself, now or later. */
 	void (*close)(struct file *file);
-	/* Optional: in the child of a fork, closes the descriptors that would harm the parent. */
-	void (*forked)(struct file *file);
+	/*
+	 * Optional: in the child of a fork, closes the descriptors that would harm the parent. True
+	 * if the child can go on using the file.
+	 */
+	bool (*forked)(struct file *file);
 };
 
 struct file {
@@ -37,11 +46,20 @@ struct file {
 	pthread_mutex_t lock; /* Never held asleep. */
 	struct waitq waitq;
 	struct list memberships; /* In epoll sets; epoll.c guards it. */
+	bool was_member;
 };
 
 /* The caller has the one reference. */
 void file_init(struct file *file, const struct file_ops *ops);
+/* False if the last reference has already gone. */
+bool file_try_get(struct file *file);
 void file_put(struct file *file);
+
+static inline struct file *file_get(struct file *file)
+{
+	atomic_fetch_add_explicit(&file->references, 1, memory_order_relaxed);
+	return file;
+}
 
 static inline void file_wake(struct file *file, uint32_t events)
 {

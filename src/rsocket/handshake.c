@@ -99,6 +99,7 @@ void handshake_fail(struct stream *stream, int error)
 		sock->read_shut = true;
 		sock->write_shut = true;
 	}
+	stream_notify(stream);
 	file_wake(&sock->file, WAKE_ANY);
 	/* For the connections in a backlog. */
 	if (stream->backlog.limit)
@@ -153,6 +154,8 @@ static int begin_connecting(struct stream *stream, const union sockaddr_any *add
 	}
 	stream->state = STREAM_RESOLVING_ADDRESS;
 	stream->connect_pending = true;
+	stream->active_at = clock_now();
+	handshake_tend(stream, stream->active_at);
 	return -EINPROGRESS;
 }
 
@@ -284,6 +287,7 @@ static int take_reply(struct stream *stream, const struct rdma_conn_param *reply
 		return fail(-result, "cannot connect to %s: %s",
 			    sockaddr_format(&stream->peer.sa).text, cause);
 	flow_start(&stream->flow, &hello);
+	stream->peer_qp_number = reply->qp_num;
 	stream_establish(stream);
 	return 0;
 }
@@ -297,6 +301,7 @@ int handshake_accept(struct stream *stream)
 	if (result < 0)
 		return result;
 	flow_start(&stream->flow, &stream->request);
+	stream->peer_qp_number = reply.qp_num;
 
 	/* We serve no reads, whatever depth the peer asks for, beyond the one that opens iWARP. */
 	reply.responder_resources = min(reply.responder_resources, (uint8_t)1);
@@ -316,14 +321,15 @@ int handshake_accept(struct stream *stream)
 
 void handshake_tend(struct stream *stream, int64_t now)
 {
-	if (now < stream->hushed_until)
-		progress_schedule(&stream->sock.task, stream->hushed_until);
-	if (stream->state != STREAM_ACCEPTING)
+	int64_t patience = stream->state == STREAM_ACCEPTING ? ACCEPT_PATIENCE
+							     : stream->owner.connect_patience;
+
+	if (!stream_is_connecting(stream) || !patience)
 		return;
-	if (now < stream->active_at + ACCEPT_PATIENCE)
-		progress_schedule(&stream->sock.task, stream->active_at + ACCEPT_PATIENCE);
+	if (now < stream->active_at + patience)
+		progress_schedule(&stream->sock.task, stream->active_at + patience);
 	else
-		handshake_fail(stream, fail(ETIMEDOUT, "%s asked for a connection and then stalled",
+		handshake_fail(stream, fail(ETIMEDOUT, "the handshake with %s has stalled",
 					    sockaddr_format(&stream->peer.sa).text));
 }
 

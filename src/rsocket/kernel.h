@@ -12,15 +12,22 @@
 
 #define KERNEL_SIGSET_SIZE (_NSIG / 8)
 
+/* The shim takes over syscall() too, and builds its own copy of this code to go around that. */
+#ifdef KERNEL_ENTRY
+long KERNEL_ENTRY(long number, ...);
+#else
+#define KERNEL_ENTRY syscall
+#endif
+
 static inline int kernel_result(long result)
 {
 	return result < 0 ? last_error() : (int)result;
 }
 
-#define kernel(call, ...) kernel_result(syscall(SYS_##call, __VA_ARGS__))
+#define kernel(call, ...) kernel_result(KERNEL_ENTRY(SYS_##call, __VA_ARGS__))
 
 static inline void kernel_close(int fd)
 {
 	if (fd >= 0)
-		syscall(SYS_close, fd);
+		KERNEL_ENTRY(SYS_close, fd);
 }

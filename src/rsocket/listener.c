@@ -112,6 +112,7 @@ static void offer(struct stream *listener, struct stream *child, bool first)
 	listener->backlog.ready_count++;
 	listener->backlog.error = 0;
 	file_wake(&listener->sock.file, POLLIN | POLLRDNORM);
+	stream_notify(listener);
 	if (listener->state != STREAM_LISTENING)
 		progress_schedule(&listener->sock.task, DEADLINE_NOW);
 }

@@ -28,16 +28,19 @@ struct poller {
 	/* What the kernel is asked, in step with .fds: a file's place holds its wake-up source. */
 	struct pollfd *asked;
 	bool has_kernel_fds;
+	bool moved; /* A member has passed to the kernel, so the call must begin again. */
 	struct waiter waiter;
 	struct member few_members[FEW];
 	struct pollfd few_asked[FEW + 1];
 };
 
-static int poller_init(struct poller *poller, struct pollfd *fds, size_t count)
+static int poller_init(struct poller *poller, struct pollfd *fds, size_t count,
+		       struct file *(*resolve)(int fd))
 {
 	poller->fds = fds;
 	poller->count = count;
 	poller->has_kernel_fds = false;
+	poller->moved = false;
 	poller->members = poller->few_members;
 	poller->asked = poller->few_asked;
 	if (count > FEW) {
@@ -49,7 +52,7 @@ static int poller_init(struct poller *poller, struct pollfd *fds, size_t count)
 	}
 	waiter_init(&poller->waiter);
 	for (size_t i = 0; i < count; i++) {
-		struct file *file = fdtable_get(fds[i].fd);
+		struct file *file = fdtable_has(fds[i].fd) ? resolve(fds[i].fd) : NULL;
 
 		poller->members[i].file = file;
 		poller->members[i].entry.queue = NULL;
@@ -88,7 +91,10 @@ static short poll_member(struct poller *poller, size_t i, bool arm)
 		file->ops->fired(file);
 	poller->asked[i].revents = 0;
 	poller->asked[i].fd = arm ? file->ops->arm(file) : -1;
-	return (short)(file->ops->poll(file) & wanted);
+	uint32_t events = file->ops->poll(file);
+
+	poller->moved |= events & POLL_MOVED;
+	return (short)(events & wanted);
 }
 
 /* Fills in the results, the kernel's from its last answer, and counts those that have events. */
@@ -103,7 +109,7 @@ static int gather(struct poller *poller, bool arm)
 			poller->fds[i].revents = poller->asked[i].revents;
 		ready += poller->fds[i].revents != 0;
 	}
-	return ready;
+	return poller->moved ? -EAGAIN : ready;
 }
 
 static int look(struct poller *poller, const sigset_t *mask)
@@ -130,33 +136,38 @@ static int sleep_and_look(struct poller *poller, int64_t deadline, const sigset_
 	return result ?: gather(poller, false);
 }
 
-static int poll_with_files(struct pollfd *fds, size_t count, int64_t deadline, const sigset_t *mask)
+static int poll_with_files(struct pollfd *fds, size_t count, const struct poll_terms *terms)
 {
 	struct poller poller;
 	struct spin spin = { 0 };
-	int result = poller_init(&poller, fds, count);
+	int result = poller_init(&poller, fds, count, terms->resolve);
 
 	if (result < 0)
 		return result;
 	ON_EXIT(poller_destroy, &poller);
 
 	do
-		result = look(&poller, mask);
-	while (!result && spin_again(&spin, deadline));
-	while (!result && deadline_left(deadline))
-		result = sleep_and_look(&poller, deadline, mask);
+		result = look(&poller, terms->mask);
+	while (!result && spin_again(&spin, terms->deadline));
+	while (!result && deadline_left(terms->deadline))
+		result = sleep_and_look(&poller, terms->deadline, terms->mask);
 	return result;
 }
 
-int poll_wait(struct pollfd *fds, size_t count, int64_t deadline, const sigset_t *mask)
+int poll_wait(struct pollfd *fds, size_t count, const struct poll_terms *terms)
 {
+	size_t kernels = 0;
+	int result;
+
 	if (count > POLL_MAX)
 		return -EINVAL;
-	for (size_t i = 0; fds && i < count; i++) {
-		if (fdtable_has(fds[i].fd))
-			return poll_with_files(fds, count, deadline, mask);
-	}
-	return poll_kernel(fds, count, deadline, mask);
+	while (kernels < count && (!fds || !fdtable_has(fds[kernels].fd)))
+		kernels++;
+	if (kernels == count)
+		return poll_kernel(fds, count, terms->deadline, terms->mask);
+	while ((result = poll_with_files(fds, count, terms)) == -EAGAIN)
+		;
+	return result;
 }
 
 /* What select asks of a descriptor in each set, and what it takes for an answer. */
@@ -174,6 +185,11 @@ static fd_mask bit_of(int fd)
 	return (fd_mask)(1UL << fd % NFDBITS);
 }
 
+bool select_has(fd_set *set, int fd)
+{
+	return set && *word_of(set, fd) & bit_of(fd);
+}
+
 static size_t list_sets(int count, fd_set *const sets[static 3], struct pollfd *fds)
 {
 	size_t listed = 0;
@@ -182,8 +198,7 @@ static size_t list_sets(int count, fd_set *const sets[static 3], struct pollfd *
 		int events = 0;
 
 		for (int i = 0; i < 3; i++)
-			events |=
-				sets[i] && *word_of(sets[i], fd) & bit_of(fd) ? select_asks[i] : 0;
+			events |= select_has(sets[i], fd) ? select_asks[i] : 0;
 		if (events && fds)
 			fds[listed] = (struct pollfd){ fd, (short)events, 0 };
 		listed += events != 0;
@@ -214,11 +229,11 @@ static int count_selected(struct pollfd *fds, size_t count)
 }
 
 static int select_listed(int limit, fd_set *const sets[static 3], struct pollfd *fds, size_t count,
-			 int64_t deadline, const sigset_t *mask)
+			 const struct poll_terms *terms)
 {
 	int result;
 
-	while ((result = poll_wait(fds, count, deadline, mask)) > 0 &&
+	while ((result = poll_wait(fds, count, terms)) > 0 &&
 	       (result = count_selected(fds, count)) == 0)
 		;
 	for (int set = 0; set < 3 && result >= 0; set++) {
@@ -248,15 +263,19 @@ static int kernel_table_size(void)
 	return line ? (int)strtol(line + strlen(label), NULL, 10) : INT_MAX;
 }
 
-int select_wait(int count, fd_set *const sets[static 3], int64_t deadline, const sigset_t *mask)
+int select_end(int count)
+{
+	return count > FD_SETSIZE ? min(count, max(FD_SETSIZE, kernel_table_size())) : count;
+}
+
+int select_wait(int count, fd_set *const sets[static 3], const struct poll_terms *terms)
 {
 	struct pollfd few[FEW];
 
 	if (count < 0)
 		return -EINVAL;
 
-	if (count > FD_SETSIZE)
-		count = min(count, max(FD_SETSIZE, kernel_table_size()));
+	count = select_end(count);
 
 	size_t listed = list_sets(count, sets, NULL);
 	struct pollfd *many = listed > FEW ? calloc(listed, sizeof(*many)) : NULL;
@@ -265,19 +284,21 @@ int select_wait(int count, fd_set *const sets[static 3], int64_t deadline, const
 		return fail(ENOMEM, "cannot select among %zu descriptors", listed);
 	ON_EXIT(free, many);
 	list_sets(count, sets, many ?: few);
-	return select_listed(count, sets, many ?: few, listed, deadline, mask);
+	return select_listed(count, sets, many ?: few, listed, terms);
 }
 
-int select_wait_for(int count, fd_set *const sets[static 3], struct timeval *timeout)
+int select_wait_for(int count, fd_set *const sets[static 3], struct timeval *timeout,
+		    struct file *(*resolve)(int fd))
 {
 	if (!timeout)
-		return select_wait(count, sets, DEADLINE_NEVER, NULL);
+		return select_wait(count, sets,
+				   &(struct poll_terms){ DEADLINE_NEVER, NULL, resolve });
 	if (timeout->tv_sec < 0 || timeout->tv_usec < 0)
 		return -EINVAL;
 
 	int64_t deadline = deadline_after(
 		timeout->tv_sec, min((int64_t)timeout->tv_usec, (int64_t)INT_MAX) * NS_PER_US);
-	int result = select_wait(count, sets, deadline, NULL);
+	int result = select_wait(count, sets, &(struct poll_terms){ deadline, NULL, resolve });
 	struct timespec left = clock_to_timespec(deadline_left(deadline));
 
 	*timeout = (struct timeval){ left.tv_sec, (suseconds_t)(left.tv_nsec / NS_PER_US) };

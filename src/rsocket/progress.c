@@ -2,6 +2,7 @@
 #include "rsocket/progress.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -23,6 +24,7 @@ struct progress {
 	int bell;
 	struct rdma_event_channel *channel;
 	atomic_bool started;
+	atomic_bool stopping;
 };
 
 #define PROGRESS_INITIALIZER                                               \
@@ -144,11 +146,19 @@ static void *progress_main(void *unused UNUSED)
 	is_progress_thread = true;
 	pthread_setname_np(pthread_self(), "hawser");
 	for (;;) {
+		int64_t wake_at = run_due_tasks();
+
+		if (progress.stopping && wake_at != DEADLINE_NOW) {
+			progress.started = false;
+			return NULL;
+		}
+
 		int count = kernel(epoll_pwait, progress.epoll, events, EVENTS_AT_ONCE,
-				   deadline_left_ms(run_due_tasks()), NULL, 0);
+				   deadline_left_ms(wake_at), NULL, 0);
 
 		if (count < 0 && count != -EINTR) {
 			log_error("the program has closed the rsockets' own descriptors");
+			progress.started = false;
 			return NULL;
 		}
 		pthread_mutex_lock(&progress.lock);
@@ -231,10 +241,37 @@ int progress_start(void)
 	return result;
 }
 
+bool progress_uses_descriptor(unsigned int first, unsigned int last)
+{
+	if (!progress.started)
+		return false;
+
+	const int own[] = { progress.epoll, progress.bell, progress.channel->fd };
+
+	for (size_t i = 0; i < ARRAY_SIZE(own); i++) {
+		if ((unsigned int)own[i] >= first && (unsigned int)own[i] <= last)
+			return true;
+	}
+	return false;
+}
+
+void progress_stop(void)
+{
+	uint64_t one = 1;
+
+	if (!progress.started)
+		return;
+	progress.stopping = true;
+	kernel(write, progress.bell, &one, sizeof(one));
+	while (progress.started)
+		sched_yield();
+	progress.bell = -1;
+}
+
 /* While a child holds the CM channel open, the kernel keeps a dead parent's connections. */
 void progress_forked(void)
 {
-	if (progress.started)
+	if (atomic_exchange(&progress.started, false))
 		close_descriptors();
 	progress = (struct progress)PROGRESS_INITIALIZER;
 }

@@ -37,6 +37,11 @@ int progress_start(void);
 
 bool progress_is_this_thread(void);
 
+/* Is one of the thread's own descriptors among these? */
+bool progress_uses_descriptor(unsigned int first, unsigned int last);
+/* Ends the thread for good, once it has run what is due. No task may be scheduled after. */
+void progress_stop(void);
+
 /* The channel for ids whose context is a task. */
 struct rdma_event_channel *progress_channel(void);
 

@@ -151,8 +151,8 @@ static int64_t timeout_of(const struct sock *sock, int flags, int64_t timeout)
 }
 
 /* Not a scoped lock: a thread that is cancelled asleep leaves without holding it. */
-static int run(struct sock *sock, sock_attempt *attempt, struct transfer *transfer,
-	       const int64_t *timeout)
+int sock_run(struct sock *sock, sock_attempt *attempt, struct transfer *transfer,
+	     const int64_t *timeout)
 {
 	pthread_mutex_lock(&sock->file.lock);
 
@@ -308,7 +308,7 @@ ssize_t sock_send_by(struct sock *sock, sock_attempt *attempt, struct transfer *
 	if (cursor_has_null(transfer->cursor))
 		return -EFAULT;
 
-	int result = run(sock, attempt, transfer, &sock->options.send_timeout);
+	int result = sock_run(sock, attempt, transfer, &sock->options.send_timeout);
 
 	if (transfer->done)
 		return (ssize_t)transfer->done;
@@ -353,7 +353,7 @@ ssize_t sock_receive(struct sock *sock, struct msghdr *message, int flags)
 	else if (cursor_has_null(transfer.cursor))
 		return -EFAULT;
 
-	result = run(sock, sock->ops->receive, &transfer, &sock->options.receive_timeout);
+	result = sock_run(sock, sock->ops->receive, &transfer, &sock->options.receive_timeout);
 	if (result < 0 && !transfer.done)
 		return result;
 

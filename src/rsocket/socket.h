@@ -120,6 +120,11 @@ ssize_t sock_read(struct sock *sock, const struct iovec *vector, int count);
 ssize_t sock_write(struct sock *sock, const struct iovec *vector, int count);
 size_t sock_unread(struct sock *sock);
 
+/* Attempts and waits until the transfer is complete or fails, with *@timeout read under the lock.
+ */
+int sock_run(struct sock *sock, sock_attempt *attempt, struct transfer *transfer,
+	     const int64_t *timeout);
+
 /* As sock_send(), with another attempt than the socket's own. */
 ssize_t sock_send_by(struct sock *sock, sock_attempt *attempt, struct transfer *transfer);
 

@@ -117,6 +117,16 @@ void stream_serve(struct sock *sock)
 	if (stream_is_live(stream))
 		collect(stream, 0);
 	stream_post(stream);
+	stream_notify(stream);
+}
+
+/* Only a completion wakes it. */
+void stream_rouse(struct stream *stream)
+{
+	if (!stream->link.queue.has_sleeper)
+		return;
+	flow_probe(&stream->flow);
+	stream_post(stream);
 }
 
 /* Who serves the link: the program's threads, or the progress thread. */
@@ -137,7 +147,7 @@ static void take_back(struct stream *stream)
 
 static bool needs_service(const struct stream *stream)
 {
-	return stream_is_live(stream) && flow_is_held_up(&stream->flow);
+	return stream_is_live(stream) && (flow_is_held_up(&stream->flow) || stream->owner.eager);
 }
 
 static void stream_leave(struct sock *sock)
@@ -146,7 +156,7 @@ static void stream_leave(struct sock *sock)
 
 	if (!needs_service(stream) || stream->link.queue.has_sleeper)
 		return;
-	if (!stream->watch.on && spin_is_possible()) {
+	if (!stream->watch.on && !stream->owner.eager && spin_is_possible()) {
 		int64_t deadline = clock_now() + HAND_OVER_COST;
 
 		while (needs_service(stream) && deadline_left(deadline))
@@ -180,7 +190,8 @@ static int stream_sleep(struct sock *sock)
 {
 	struct stream *stream = stream_of(sock);
 
-	if (!stream_is_live(stream) || stream->link.queue.has_sleeper)
+	if (!stream_is_live(stream) || stream_peer_has_gone(stream) || stream->finishing ||
+	    stream->link.queue.has_sleeper)
 		return -EBUSY;
 
 	int result = queue_sleep(&stream->link.queue, &sock->file);
@@ -228,10 +239,8 @@ static int stream_shutdown(struct sock *sock, int how)
 		flow_finish(&stream->flow, sock->read_shut && stream->flow.rx.end == FLOW_OPEN
 						   ? FLOW_DISCONNECT
 						   : FLOW_SHUTDOWN);
-	/* Only a completion wakes a thread that sleeps on the link. */
-	if (stream->link.queue.has_sleeper)
-		flow_probe(&stream->flow);
 	stream_post(stream);
+	stream_rouse(stream);
 	file_wake(&sock->file, WAKE_ANY);
 	return 0;
 }
@@ -249,7 +258,7 @@ static int stream_name(struct sock *sock, bool of_peer, union sockaddr_any *addr
 }
 
 /* As TCP does, it tells the peer when data is thrown away. */
-static void begin_finishing(struct stream *stream)
+void stream_finish(struct stream *stream)
 {
 	const struct linger *linger = &stream->sock.options.linger;
 
@@ -259,6 +268,7 @@ static void begin_finishing(struct stream *stream)
 	stream->finishing = true;
 	stream->sock.write_shut = true;
 	stream->active_at = clock_now();
+	progress_schedule(&stream->sock.task, DEADLINE_NOW);
 	if (!stream_is_live(stream))
 		return;
 	if (linger->l_onoff && !linger->l_linger)
@@ -268,7 +278,7 @@ static void begin_finishing(struct stream *stream)
 	stream_post(stream);
 }
 
-static bool is_delivered(const struct stream *stream)
+bool stream_is_delivered(const struct stream *stream)
 {
 	return !stream_is_live(stream) || stream_peer_has_gone(stream) ||
 	       flow_is_delivered(&stream->flow);
@@ -277,7 +287,7 @@ static bool is_delivered(const struct stream *stream)
 /* When a finishing stream may be torn down. */
 static int64_t finished_at(const struct stream *stream)
 {
-	if (!is_delivered(stream))
+	if (!stream_is_delivered(stream))
 		return stream->active_at + CLOSE_PATIENCE;
 	if (!stream_is_live(stream) || stream_peer_has_gone(stream) || !id_is_iwarp(stream->id))
 		return DEADLINE_NOW;
@@ -302,7 +312,8 @@ static void stream_close(struct file *file)
 
 	ON_EXIT(let_go, sock);
 	pthread_mutex_lock(&file->lock);
-	begin_finishing(stream);
+	stream->owner = (struct stream_owner){ 0 };
+	stream_finish(stream);
 	/* The port must be free by the time that close returns. */
 	if (stream->state <= STREAM_LISTENING)
 		handshake_fail(stream, 0);
@@ -310,7 +321,7 @@ static void stream_close(struct file *file)
 	if (linger->l_onoff && linger->l_linger) {
 		struct sock_wait wait = { .timeout = max(linger->l_linger, 0) * NS_PER_S };
 
-		while (!is_delivered(stream) && sock_wait(sock, &wait) == 0)
+		while (!stream_is_delivered(stream) && sock_wait(sock, &wait) == 0)
 			;
 	}
 	pthread_mutex_unlock(&file->lock);
@@ -391,16 +402,24 @@ static void tend_link(struct stream *stream, int64_t now)
 		file_wake(&stream->sock.file, WAKE_REARM);
 }
 
+static bool release_link(struct stream *stream)
+{
+	if (!stream->link.queue.has_sleeper) {
+		stream_release(stream);
+		return true;
+	}
+	rdma_disconnect(stream->id);
+	sock_schedule_lease(&stream->sock);
+	return false;
+}
+
 /* A removal blocks until every process has let go of the device, so even unread data must go. */
 static void release_device(struct stream *stream)
 {
 	bool whole = stream->flow.rx.whole && !stream->flow.rx.unread;
 
-	if (stream->link.queue.has_sleeper) {
-		sock_schedule_lease(&stream->sock);
+	if (!release_link(stream))
 		return;
-	}
-	stream_release(stream);
 	stream->flow.rx.whole = whole;
 	stream->cut = !whole;
 	stream_reset(stream);
@@ -413,10 +432,12 @@ static bool tend(struct stream *stream)
 	int64_t now = clock_now();
 
 	handshake_tend(stream, now);
-	if (process_is_exiting() && stream->state == STREAM_CONNECTED)
-		begin_finishing(stream);
+	if (process_is_exiting() && stream->state == STREAM_CONNECTED && !stream->owner.ends_it)
+		stream_finish(stream);
 	if (stream_is_live(stream))
 		tend_link(stream, now);
+	if (stream->link_down || stream->finishing)
+		stream_notify(stream);
 	if (stream->link_down)
 		progress_unwatch(&stream->watch);
 	if (stream->device_gone && stream->id && stream->state == STREAM_CONNECTED)
@@ -429,10 +450,14 @@ static bool tend(struct stream *stream)
 		progress_schedule(&stream->sock.task, finished_at(stream));
 		return false;
 	}
-	if (!is_delivered(stream))
+	if (!stream_is_delivered(stream))
 		log_warn("dropping data that %s has not taken for two minutes",
 			 sockaddr_format(&stream->peer.sa).text);
 	debt_settle(&stream->sock.debt);
+	if (stream->owner.ends_it && !stream->sock.closed) {
+		stream->link_down = true;
+		release_link(stream);
+	}
 	return stream->sock.closed && !stream->dialling;
 }
 
@@ -460,8 +485,10 @@ static void stream_cm_event(struct task *task, const struct rdma_cm_event *event
 	}
 	if (event->id != stream->id)
 		return;
-	if (stream->state != STREAM_CONNECTED)
+	if (stream->state != STREAM_CONNECTED) {
 		handshake_event(stream, event);
+		stream_notify(stream);
+	}
 	if (stream->state != STREAM_CONNECTED || event->event == RDMA_CM_EVENT_ESTABLISHED ||
 	    event->event == RDMA_CM_EVENT_ADDR_CHANGE)
 		return;

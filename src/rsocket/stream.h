@@ -33,6 +33,18 @@ struct backlog {
 		    */
 };
 
+struct stream;
+
+/* For a stream that is a means to another end, as the shim's are. Set under the stream's lock. */
+struct stream_owner {
+	/* Runs under that lock whenever the stream may have news. */
+	void (*notify)(struct stream *stream);
+	void *context;
+	int64_t connect_patience; /* 0 leaves it to the CM. */
+	bool eager;               /* News matters even while the program is busy elsewhere. */
+	bool ends_it;             /* The owner, and not exit, decides when it finishes. */
+};
+
 struct stream {
 	struct sock sock;
 	enum stream_state state;
@@ -47,6 +59,8 @@ struct stream {
 	struct flow flow; /* Valid while the link has its memory. */
 	struct watch watch;
 	struct list mappings;
+	struct stream_owner owner;
+	uint32_t peer_qp_number;
 
 	bool connect_pending; /* No connect call has reported the outcome yet. */
 	bool dialling;        /* A thread is inside rdma_connect() with the id. */
@@ -92,6 +106,12 @@ static inline bool stream_peer_has_gone(const struct stream *stream)
 	return stream->link_down || stream->flow.rx.end >= FLOW_DISCONNECT;
 }
 
+static inline void stream_notify(struct stream *stream)
+{
+	if (stream->owner.notify)
+		stream->owner.notify(stream);
+}
+
 /* The caller has the one reference. */
 int stream_create(int domain, struct stream **stream);
 
@@ -102,6 +122,11 @@ void stream_establish(struct stream *stream);
 void stream_lose_link(struct stream *stream, int cause);
 /* Frees the link and the id. No thread may be asleep on the link. */
 void stream_release(struct stream *stream);
+/* Ends the connection as close does, and frees its link after; but the stream stays. */
+void stream_finish(struct stream *stream);
+bool stream_is_delivered(const struct stream *stream);
+/* Makes a thread that sleeps on the link look again. */
+void stream_rouse(struct stream *stream);
 /* As when TCP gets a reset. */
 void stream_reset(struct stream *stream);
 void stream_serve(struct sock *sock);
