@@ -98,6 +98,7 @@ endif
 hawser = executable(
   'hawser',
   files('hawser/json.c', 'hawser/main.c', 'hawser/run.c'),
+  files('hawser/sockets.c', 'hawser/tcp_table.c'),
   fault_rules_source,
   mcast_sources,
   c_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),

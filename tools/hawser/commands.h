@@ -5,3 +5,4 @@
 
 int command_mcast_rereg(int argc, char **argv);
 int command_run(int argc, char **argv);
+int command_sockets(int argc, char **argv);

@@ -11,6 +11,7 @@ static const struct command {
 	const char *help;
 } commands[] = {
 	{ "run", command_run, "run a program on Hawser, with or without RDMA hardware" },
+	{ "sockets", command_sockets, "list the connections of programs that run with the shim" },
 	{ "mcast-rereg", command_mcast_rereg, "test a subnet administrator's multicast joins" },
 };
 

@@ -24,6 +24,11 @@ enum device {
 	DEVICE_AUTO,
 };
 
+enum {
+	OPTION_DEVICE = CLI_LONG_ONLY,
+	OPTION_SOCKETS,
+};
+
 struct library {
 	const char *name;
 	const char *installed; /* Its folder below libdir. */
@@ -32,15 +37,19 @@ struct library {
 
 static const struct library library_cm = { "librdmacm.so.1", ".", "../src" };
 static const struct library library_soft = { "libsoftrdma.so", "hawser", "../src/soft" };
+static const struct library library_shim = { "librspreload.so", "rsocket",
+					     "../src/rsocket/preload" };
 
 static const struct cli cli = {
 	.usage = "hawser run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
 		 "Runs COMMAND, and whatever it starts, on Hawser's librdmacm.",
 	.options =
 		(const struct cli_option[]){
-			{ CLI_LONG_ONLY, "KIND",
+			{ OPTION_DEVICE, "KIND",
 			  "soft, kernel, or auto: soft if no kernel device is usable (auto)",
 			  "device" },
+			{ OPTION_SOCKETS, NULL, "move its busy TCP connections to RDMA",
+			  "sockets" },
 			{ 0 },
 		},
 	.operands = true,
@@ -101,20 +110,25 @@ static void find_folder(const struct library *library, char found[static PATH_MA
 	free(installed);
 }
 
-/* Takes out what an enclosing `hawser run` put in. */
-static void stop_preloading(const struct library *library)
+/* Takes out what an enclosing `hawser run` put in. The caller frees the entry that this returns. */
+static char *stop_preloading(const struct library *library)
 {
+	char *taken = NULL;
 	char *old = format("%s", getenv("LD_PRELOAD") ?: "");
 	char *kept = allocate(strlen(old) + 1, 1);
 	char *end = kept;
 	char *rest = old;
 
-	for (const char *item; (item = strsep(&rest, ": "));)
-		if (*item && strcmp(basename(item), library->name) != 0)
+	for (const char *item; (item = strsep(&rest, ": "));) {
+		if (strcmp(basename(item), library->name) == 0)
+			taken = taken ?: format("%s", item);
+		else if (*item)
 			end = stpcpy(end == kept ? end : stpcpy(end, ":"), item);
+	}
 	set_variable("LD_PRELOAD", kept);
 	free(kept);
 	free(old);
+	return taken;
 }
 
 /* A search path would lose against a program's own RPATH; a preloaded library does not. */
@@ -123,7 +137,7 @@ static void preload(const struct library *library)
 	char folder[PATH_MAX];
 
 	find_folder(library, folder);
-	stop_preloading(library);
+	free(stop_preloading(library));
 	if (strpbrk(folder, ":;"))
 		die("the dynamic linker cannot load from %s, which has ':' or ';' in it", folder);
 	/* LD_PRELOAD ends a name at a space, and LD_LIBRARY_PATH does not. */
@@ -137,6 +151,18 @@ static void preload(const struct library *library)
 
 	prepend("LD_PRELOAD", path);
 	free(path);
+}
+
+/* The shim must see each call before the soft device does, also one that was preloaded already. */
+static void put_shim_first(bool wanted)
+{
+	char *inherited = stop_preloading(&library_shim);
+
+	if (wanted)
+		preload(&library_shim);
+	else if (inherited)
+		prepend("LD_PRELOAD", inherited);
+	free(inherited);
 }
 
 static bool has_active_port(struct ibv_context *context)
@@ -187,11 +213,19 @@ static void check_soft_settings(void)
 int command_run(int argc, char **argv)
 {
 	enum device device = DEVICE_AUTO;
+	bool sockets = false;
 
 	/* The first operand ends our options: those after it are the command's. */
-	while (optind < argc && argv[optind][0] == '-' && argv[optind][1] &&
-	       cli_next(&cli, argc, argv))
-		device = cli_word((const char *const[]){ "soft", "kernel", "auto", NULL });
+	while (optind < argc && argv[optind][0] == '-' && argv[optind][1]) {
+		int option = cli_next(&cli, argc, argv);
+
+		if (option == OPTION_DEVICE)
+			device = cli_word((const char *const[]){ "soft", "kernel", "auto", NULL });
+		else if (option == OPTION_SOCKETS)
+			sockets = true;
+		else
+			break;
+	}
 	if (optind == argc)
 		die_usage("run needs a command");
 	if (device == DEVICE_AUTO)
@@ -202,11 +236,12 @@ int command_run(int argc, char **argv)
 		check_soft_settings();
 		preload(&library_soft);
 	} else {
-		stop_preloading(&library_soft);
+		free(stop_preloading(&library_soft));
 		if (setting_text(SETTING_SOFT_FAULTS))
 			complain(
 				"HAWSER_SOFT_FAULTS has no effect on a kernel device; try --device soft");
 	}
+	put_shim_first(sockets);
 	/* AddressSanitizer wants to be loaded first, though what we put before it passes calls on.
 	 */
 	prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
