@@ -58,8 +58,7 @@ enum flow_end {
 	FLOW_RESET,      /* The same, and some was thrown away. */
 };
 
-/* A local buffer that the peer is to learn of. The caller owns it, and may unlink it to withdraw.
- */
+/* A buffer that the peer is to learn of. The caller owns it, and may unlink it to withdraw. */
 struct flow_announcement {
 	struct list node;
 	uint32_t index;
@@ -139,7 +138,7 @@ static inline size_t flow_tables_size(uint32_t mappings)
 /* Also fills in the hello to send. */
 void flow_init(struct flow *flow, const struct flow_config *config, struct wire_hello *hello);
 void flow_start(struct flow *flow, const struct wire_hello *peer);
-/* Gives back every borrowed chunk, so nothing may be in flight. */
+/* Gives back every borrowed chunk, so the queue pair must have stopped. */
 void flow_destroy(struct flow *flow);
 
 /* The caller posts a fresh receive for each message, before it posts more work. */
@@ -172,6 +171,9 @@ bool flow_is_delivered(const struct flow *flow);
 
 /* Posts an empty write, whose completion shows that the peer is there. */
 void flow_probe(struct flow *flow);
+
+/* Changes how far the buffers may grow; 0 keeps a limit. Those in use go back as they empty. */
+void flow_set_limits(struct flow *flow, size_t send_limit, size_t receive_limit);
 
 /* Starts giving back borrowed memory. Call it again while flow_can_shrink() says so. */
 void flow_shrink(struct flow *flow);

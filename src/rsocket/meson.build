@@ -1,5 +1,12 @@
 # The pure part, which the tests run with no device.
-rsocket_protocol_sources = files('flow.c', 'pool.c', 'wire.c')
+rsocket_protocol_sources = files(
+  'flow.c',
+  'flow_receiver.c',
+  'flow_sender.c',
+  'heap.c',
+  'pool.c',
+  'wire.c',
+)
 
 rsocket_engine_sources = rsocket_protocol_sources + files(
   'call.c',
@@ -10,7 +17,6 @@ rsocket_engine_sources = rsocket_protocol_sources + files(
   'fdtable.c',
   'file.c',
   'handshake.c',
-  'heap.c',
   'iomap.c',
   'link.c',
   'listener.c',

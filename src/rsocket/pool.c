@@ -38,15 +38,28 @@ static void resize(struct pool *pool, uint32_t size)
 		give_back(pool, container_of(list_pop(&pool->spare), struct chunk, node));
 }
 
+/* It takes two chunks to keep data moving while one is being emptied. */
+static uint32_t fit_to_limit(const struct pool *pool, uint32_t size, uint32_t least)
+{
+	while (size > least && 2 * (size_t)size > pool->limit)
+		size /= 2;
+	return max(size, least);
+}
+
 void pool_grow(struct pool *pool)
 {
-	uint32_t size = min(pool->size * GROWTH, pool->largest);
+	uint32_t size = fit_to_limit(pool, min(pool->size * GROWTH, pool->largest), pool->size);
 
-	/* It takes two chunks to keep data moving while one is being emptied. */
-	while (size > pool->size && 2 * (size_t)size > pool->limit)
-		size /= 2;
 	if (size > pool->size && !pool->starved)
 		resize(pool, size);
+}
+
+/* A grown pool stays grown, because that is how its owner knows that there is memory to recall. */
+void pool_set_limit(struct pool *pool, size_t limit)
+{
+	pool->limit = limit;
+	if (pool_is_grown(pool))
+		resize(pool, fit_to_limit(pool, pool->size, 2 * pool->residents[0].size));
 }
 
 void pool_shrink(struct pool *pool)
@@ -103,7 +116,8 @@ void pool_put(struct pool *pool, struct chunk *chunk)
 {
 	if (pool_is_resident(pool, chunk))
 		list_append(&pool->spare_residents, &chunk->node);
-	else if (pool_is_grown(pool) && (chunk->size == pool->size || pool->starved))
+	else if (pool_is_grown(pool) && pool->borrowed <= pool->limit &&
+		 (chunk->size == pool->size || pool->starved))
 		list_prepend(&pool->spare, &chunk->node);
 	else
 		give_back(pool, chunk);

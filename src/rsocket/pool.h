@@ -22,8 +22,19 @@ struct chunk {
 	uint32_t end;    /* Where filling stops: the size, unless the chunk was retired early. */
 	uint32_t filled; /* Bytes put in, by the program or by the peer. */
 	uint32_t taken;  /* Bytes posted, or read. */
-	uint32_t serial; /* Of its last work request, or of its publication. */
+	uint32_t serial; /* Of the last work that sent from it. */
 };
+
+static inline struct chunk *chunk_first(const struct list *chunks)
+{
+	return list_first(chunks, struct chunk, node);
+}
+
+static inline struct chunk *chunk_next(const struct list *chunks, const struct chunk *chunk)
+{
+	return chunk->node.next == chunks ? NULL
+					  : container_of(chunk->node.next, struct chunk, node);
+}
 
 struct pool_source {
 	/* Fills in a chunk's data, size and keys; NULL if memory is short. */
@@ -51,6 +62,14 @@ void pool_init(struct pool *pool, struct pool_source *source, struct chunk memor
 struct chunk *pool_take(struct pool *pool);
 bool pool_can_take(const struct pool *pool);
 void pool_put(struct pool *pool, struct chunk *chunk);
+
+static inline void pool_put_first(struct pool *pool, struct list *chunks)
+{
+	pool_put(pool, container_of(list_pop(chunks), struct chunk, node));
+}
+
+/* What is borrowed beyond a lower limit is given back as it is put. */
+void pool_set_limit(struct pool *pool, size_t limit);
 
 /* Moves on to the next size, if the limit allows one. */
 void pool_grow(struct pool *pool);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The bytes that rsockets exchange, as docs/rsocket-wire.md sets them out. Pure: no I/O, no state.
- */
+/* The bytes that rsockets exchange, as docs/rsocket-wire.md sets them out. No I/O, no state. */
 #pragma once
 
 #include <stdbool.h>
@@ -83,6 +82,9 @@ enum wire_control {
 #define WIRE_LENGTH_BITS 20
 #define WIRE_LENGTH_MASK ((UINT32_C(1) << WIRE_LENGTH_BITS) - 1)
 #define WIRE_INCREASE_MAX (WIRE_VALUE_MASK >> WIRE_LENGTH_BITS)
+
+/* Extension, in WIRE_CREDIT above the limit: this message's write filled the next target entry. */
+#define WIRE_CREDIT_PUBLISHES (UINT32_C(1) << 20)
 
 static inline uint32_t wire_message(enum wire_type type, uint32_t value)
 {
