@@ -5,6 +5,7 @@ all_devices = ['rxe', 'siw', 'hardware']
 subdir('common')
 subdir('interop')
 subdir('mcast')
+subdir('protocol')
 subdir('tools')
 subdir('abi')
 subdir('cma')

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "dice.h"
+
+#include <limits.h>
+
+#include "util/parse.h"
+
+unsigned int dice_seed;
+static uint64_t state;
+
+static unsigned int from_environment(const char *name, unsigned int fallback)
+{
+	const char *text = getenv(name);
+	uint64_t number = fallback;
+
+	ck_assert_msg(!text || parse_number(text, 1, UINT_MAX, &number) == 0,
+		      "%s is not a positive number", name);
+	return (unsigned int)number;
+}
+
+void dice_play(unsigned int count, void (*play)(void))
+{
+	unsigned int only = from_environment("TEST_SEED", 0);
+	unsigned int last = only ?: count * from_environment("TEST_EFFORT", 1);
+
+	for (dice_seed = only ?: 1; dice_seed <= last; dice_seed++) {
+		state = dice_seed;
+		play();
+	}
+}
+
+/* SplitMix64. */
+uint64_t dice_roll(void)
+{
+	uint64_t z = state += UINT64_C(0x9e3779b97f4a7c15);
+
+	z = (z ^ z >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+	z = (z ^ z >> 27) * UINT64_C(0x94d049bb133111eb);
+	return z ^ z >> 31;
+}
+
+uint32_t dice_below(uint32_t bound)
+{
+	return (uint32_t)((dice_roll() >> 32) * bound >> 32);
+}
+
+uint32_t dice_size(uint32_t most)
+{
+	uint32_t digits = 32 - (uint32_t)__builtin_clz(most);
+
+	return 1 + dice_below(most >> dice_below(digits));
+}

@@ -1,0 +1,17 @@
+# The pure part of rsockets, with simulated ends and queue pairs around it.
+protocol_dep = declare_dependency(
+  link_with: static_library(
+    'protocol',
+    rsocket_protocol_sources + files('dice.c', 'nic.c', 'ours.c', 'pair.c', 'upstream.c'),
+    dependencies: [test_dep, util_dep],
+  ),
+  dependencies: [test_dep, util_dep],
+)
+
+foreach name : ['flow', 'heap', 'hostile', 'pool', 'property', 'wire']
+  tests += {
+    'name': 'protocol/' + name,
+    'kind': 'host',
+    'program': executable(name, name + '.c', dependencies: protocol_dep),
+  }
+endforeach
