@@ -374,7 +374,8 @@ void flow_finish(struct flow *flow, enum flow_end end)
 	flow->tx.end_wanted = max(flow->tx.end_wanted, end);
 	flow->tx.hurried = true;
 	/* A mapping that upstream has no credit for must not keep the end from it. */
-	while (end >= FLOW_DISCONNECT && !list_empty(&flow->tx.announcements))
+	while (end >= FLOW_DISCONNECT && !flow->peer.extended &&
+	       !list_empty(&flow->tx.announcements))
 		list_pop(&flow->tx.announcements);
 }
 

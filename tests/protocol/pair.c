@@ -97,10 +97,15 @@ static bool has_landed(const struct side *side, uint64_t offset)
 	return false;
 }
 
+/* With upstream at either end, closing withdraws the mappings that have not gone out. */
+static bool gets_every_mapping(const struct side *side)
+{
+	return side->peer->finished < FLOW_DISCONNECT || (side->ours && side->peer->ours);
+}
+
 static void check_fence(struct side *side, struct fence *fence)
 {
-	/* Closing withdraws the mappings that have not gone out. */
-	for (uint32_t i = 0; i < END_MAPPINGS && side->peer->finished < FLOW_DISCONNECT; i++)
+	for (uint32_t i = 0; i < END_MAPPINGS && gets_every_mapping(side); i++)
 		expect(side->end->ops->peer_mapping(side->end, i).offset >= fence->mapped[i]);
 	expect(!fence->written || has_landed(side, fence->written - 1));
 	fence->pending = false;
@@ -183,6 +188,6 @@ void side_expect_everything(struct side *side)
 		return;
 	if (side->ours)
 		expect(side->ours->flow.rx.urgent_at == peer->ours->marked_at);
-	for (uint32_t i = 0; i < END_MAPPINGS && peer->finished < FLOW_DISCONNECT; i++)
+	for (uint32_t i = 0; i < END_MAPPINGS && gets_every_mapping(side); i++)
 		expect(side->end->ops->peer_mapping(side->end, i).offset == peer->mapped[i]);
 }
