@@ -11,6 +11,7 @@ subdir('abi')
 subdir('cma')
 subdir('scripted')
 subdir('sockets')
+subdir('shim')
 subdir('socket-tools')
 
 # Host tests go to Meson. All of them go to the manifest that scripts/test reads, where a line is:

@@ -140,7 +140,7 @@ void move_link_failed(struct move *move)
 		fill_from_link(move, rest);
 	}
 	/* A peer that was not told what we lack resets the connection itself, or guards it. */
-	whole &= rest->filled == rest->size && !heard(move, NOTE_STOP) == !move->rx.leg_closed;
+	whole &= rest->filled == rest->size;
 	rest->size = rest->filled;
 	move->rx.leg_closed = true;
 	if (!whole || (move->tx.state == TX_HELD && !has_all_returned(move)))
@@ -223,7 +223,7 @@ static bool give_back(struct move *move)
 /* The kernel reports an error once, and it has just done so to us. It does repeat EPIPE. */
 static void keep_error(struct move *move, ssize_t result)
 {
-	if (result != -EPIPE)
+	if (result < 0 && result != -EPIPE && result != -EAGAIN && !move->error)
 		move->error = (int)result;
 }
 
@@ -240,11 +240,13 @@ static bool send_again(struct move *move)
 
 	if (result == -EAGAIN)
 		return false;
-	if (result < 0)
-		keep_error(move, result);
-	else
-		returned->done += (size_t)result;
-	if (result < 0 || returned->done == returned->size)
+	keep_error(move, result);
+	returned->done += (size_t)max(result, 0);
+	/* Any other failure leaves a connection that is dead already, so nothing can follow the
+	 * gap. */
+	if (result == -ENOMEM || result == -ENOBUFS)
+		reset(move);
+	else if (result < 0 || returned->done == returned->size)
 		send_home(move);
 	return true;
 }
@@ -381,14 +383,19 @@ bool move_has_ended(struct move *move)
 	       move->rx.leg_read + move_unread(move) >= move->notes[NOTE_END].count;
 }
 
+/* The TCP bytes that are still to be read before the leg. */
+static uint64_t before_leg(const struct move *move)
+{
+	uint64_t start = move->notes[NOTE_START].count;
+
+	return move->rx.home ? 0 : start - min(start, move->rx.tcp_read);
+}
+
 static ssize_t receive_from_tcp(struct move *move, struct cursor *to, bool peek)
 {
-	bool before_leg = !move->rx.home && heard(move, NOTE_START);
-	size_t beyond = 0;
+	uint64_t limit = before_leg(move);
+	size_t beyond = limit && limit < to->left ? to->left - (size_t)limit : 0;
 
-	if (before_leg)
-		beyond = to->left - (size_t)min((uint64_t)to->left,
-						move->notes[NOTE_START].count - move->rx.tcp_read);
 	to->left -= beyond;
 
 	ssize_t result = move->io->tcp_receive(move, to, peek);
@@ -399,7 +406,7 @@ static ssize_t receive_from_tcp(struct move *move, struct cursor *to, bool peek)
 	if (result > 0 || result == -EAGAIN)
 		return result;
 	/* The leg would follow a gap. */
-	move->rx.home |= before_leg;
+	move->rx.home |= limit > 0;
 	return take_error(move) ?: result;
 }
 
@@ -417,17 +424,65 @@ static size_t receive_from_rest(struct move *move, struct cursor *to, bool peek)
 	return length;
 }
 
-ssize_t move_receive(struct move *move, struct cursor *to, bool peek)
+static size_t receive_from_leg(struct move *move, struct cursor *to, bool peek)
 {
-	if (move_receives_by_tcp(move))
-		return receive_from_tcp(move, to, peek);
-
 	size_t length = move->rx.leg_closed ? receive_from_rest(move, to, peek)
 					    : move->io->link_receive(move, to, peek);
 
-	if (!peek)
+	if (!peek) {
 		move->rx.leg_read += length;
-	return length || move_has_ended(move) ? (ssize_t)length : -EAGAIN;
+		move_step(move);
+	}
+	return length;
+}
+
+/* TCP can be peeked only from its start, so what lies before the end of the leg is peeked again. */
+static void peek_past_leg(struct move *move, struct cursor *to)
+{
+	const struct move_buffer *rest = &move->rx.rest;
+	size_t copies = move->rx.duplicated ? move->rx.to_skip + rest->size - rest->done : 0;
+	size_t offset = (size_t)before_leg(move) + copies;
+	size_t size = offset + min(to->left, (size_t)MOVE_UNREAD_MAX);
+	uint8_t *data = move->rx.leg_closed && rest->filled == rest->size ? malloc(size) : NULL;
+
+	if (!data)
+		return;
+
+	ssize_t result = move->io->tcp_receive(move, CURSOR(data, size), true);
+
+	keep_error(move, result);
+	if (result > (ssize_t)offset)
+		cursor_scatter(to, data + offset, (size_t)result - offset);
+	free(data);
+}
+
+/*
+ * One call crosses from road to road, as if there were no seam: programs take a short read for an
+ * empty socket, and peek until a whole header is there.
+ */
+ssize_t move_receive(struct move *move, struct cursor *to, bool peek)
+{
+	size_t wanted = to->left;
+
+	if (!wanted)
+		return 0;
+	move_step(move);
+	if (move_receives_by_tcp(move)) {
+		uint64_t limit = before_leg(move);
+		ssize_t result = receive_from_tcp(move, to, peek);
+
+		if (result <= 0 || (uint64_t)result != limit || !to->left)
+			return result;
+	}
+	receive_from_leg(move, to, peek);
+	if (to->left && peek)
+		peek_past_leg(move, to);
+	else if (to->left && to->left < wanted && move->rx.home)
+		keep_error(move, move->io->tcp_receive(move, to, false));
+
+	if (to->left < wanted || (move_has_ended(move) && !move_unread(move)))
+		return (ssize_t)(wanted - to->left);
+	return move->rx.home ? receive_from_tcp(move, to, peek) : -EAGAIN;
 }
 
 bool move_link_is_done(const struct move *move)

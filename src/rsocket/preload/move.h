@@ -122,7 +122,10 @@ void move_back(struct move *move, enum move_intent intent);
  */
 bool move_step(struct move *move);
 
-/* The program's calls: a count, 0 at the end of the stream, or a negative errno such as -EAGAIN. */
+/*
+ * The program's calls: a count, 0 at the end of the stream, or a negative errno such as -EAGAIN.
+ * One receive may take bytes from both roads, and it does the work that it makes due.
+ */
 ssize_t move_send(struct move *move, struct cursor *from);
 ssize_t move_receive(struct move *move, struct cursor *to, bool peek);
 void move_shutdown(struct move *move);
@@ -134,9 +137,12 @@ size_t move_unread(struct move *move);
 /* The peer has shut down writing, and all that it wrote has arrived. */
 bool move_has_ended(struct move *move);
 
-/* Nothing more will be put on the link, or taken from it. */
+/* Nothing more will be put on the link, or taken from it. What is on it must still arrive. */
 bool move_link_is_done(const struct move *move);
-/* The kernel has all that we owe the peer, and no copy of what the program has read. */
+/*
+ * The kernel has all that we owe the peer, and no copy of what the program has read. This never
+ * comes if both ends leave at once and TCP can hold neither's unread bytes: then abandon.
+ */
 bool move_is_settled(const struct move *move);
 /* Settled, and the kernel's socket alone carries the rest of both directions. */
 bool move_is_home(const struct move *move);
