@@ -150,6 +150,7 @@ void engine_polled(bool busy)
 		return;
 	engine_lock();
 	links_nudge();
+	links_audit();
 
 	bool crowded = links_share_cpu();
 

@@ -2,8 +2,8 @@
 #include "soft/gid.h"
 
 #include <ifaddrs.h>
+#include <net/if.h>
 #include <netpacket/packet.h>
-#include <stdio.h>
 
 #include "util/clock.h"
 #include "util/error.h"
@@ -41,7 +41,7 @@ bool gid_is_multicast(const union ibv_gid *gid)
 	return gid_is_ipv4(gid) ? gid->raw[12] >> 4 == 0xe : gid->raw[0] == 0xff;
 }
 
-static void note(union ibv_gid gid, unsigned int ifindex, const char *label)
+static void note(union ibv_gid gid, unsigned int ifindex)
 {
 	unsigned int index = 0;
 
@@ -53,7 +53,6 @@ static void note(union ibv_gid gid, unsigned int ifindex, const char *label)
 	}
 	used = max(used, index + 1);
 	table[index] = (struct gid_entry){ .gid = gid, .ifindex = ifindex, .present = true };
-	snprintf(table[index].interface, IF_NAMESIZE, "%.*s", (int)strcspn(label, ":"), label);
 }
 
 /* if_nametoindex() would open a socket for each address. */
@@ -78,8 +77,8 @@ static void refresh(void)
 	for (unsigned int i = 0; listed && i < used; i++)
 		table[i].present = false;
 	/* These work even in a container whose loopback interface is down. */
-	note(gid_loopback(true), 1, "lo");
-	note(gid_loopback(false), 1, "lo");
+	note(gid_loopback(true), 1);
+	note(gid_loopback(false), 1);
 	for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
 		int family = each->ifa_addr ? each->ifa_addr->sa_family : AF_UNSPEC;
 		union ibv_gid gid;
@@ -91,7 +90,7 @@ static void refresh(void)
 			       sizeof(gid));
 		else
 			continue;
-		note(gid, find_ifindex(all, each->ifa_name), each->ifa_name);
+		note(gid, find_ifindex(all, each->ifa_name));
 	}
 	if (listed)
 		freeifaddrs(all);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <net/if.h>
 #include <netinet/in.h>
 #include <stdbool.h>
 
@@ -12,7 +11,6 @@
 struct gid_entry {
 	union ibv_gid gid;
 	unsigned int ifindex;
-	char interface[IF_NAMESIZE];
 	bool present;
 };
 

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "soft/cm/channel.h"
-#include "soft/sysfs.h"
+#include "soft/verbs/device.h"
 
 #define NODE_FOLDER "/dev/infiniband/"
 #define CM_NODE NODE_FOLDER "rdma_cm"
@@ -36,12 +36,18 @@ int __xstat64(int version, const char *path, struct stat64 *status);
 	X(__fxstat) X(__fxstat64) X(stat) X(stat64) X(__xstat) X(__xstat64) X(access)
 // clang-format on
 
-#define DECLARE(name) static _Atomic(typeof(name) *) next_##name;
+#define DECLARE(name) static _Atomic(void *) next_##name;
 HOOKS(DECLARE)
 
 /* Looks the symbol up if need be: a sanitizer's start-up can call a hook before any constructor. */
-#define NEXT(name) \
-	(atomic_load(&next_##name) ?: (next_##name = (typeof(name) *)dlsym(RTLD_NEXT, #name)))
+static void *look_up(_Atomic(void *) *next, const char *name)
+{
+	if (unlikely(!*next))
+		*next = dlsym(RTLD_NEXT, name);
+	return *next;
+}
+
+#define NEXT(name) ((typeof(name) *)look_up(&next_##name, #name))
 
 /* dlsym() is not safe in a signal handler. */
 static __attribute__((constructor)) void find_next(void)
@@ -63,20 +69,6 @@ static bool is_node(const char *path)
 	return strcmp(or_empty(path), CM_NODE) == 0 || strcmp(or_empty(path), VERBS_NODE) == 0;
 }
 
-/* False if @path is none of the device's. */
-static bool open_ours(const char *path, int flags, int *fd)
-{
-	const size_t folder_length = sizeof(SYSFS_GID_FOLDER) - 1;
-
-	if (strcmp(or_empty(path), CM_NODE) == 0)
-		*fd = api_result(cm_channel_open(flags));
-	else if (strncmp(or_empty(path), SYSFS_GID_FOLDER, folder_length) == 0)
-		*fd = api_result(sysfs_open_gid_file(path + folder_length, flags));
-	else
-		return false;
-	return true;
-}
-
 #define MODE_AFTER(flags)                                                    \
 	({                                                                   \
 		mode_t mode_ = 0;                                            \
@@ -89,7 +81,8 @@ static bool open_ours(const char *path, int flags, int *fd)
 		mode_;                                                       \
 	})
 
-#define OPEN_OR(call) ({ int fd_; open_ours(path, flags, &fd_) ? fd_ : (call); })
+#define OPEN_OR(call) \
+	(strcmp(or_empty(path), CM_NODE) == 0 ? api_result(cm_channel_open(flags)) : (call))
 
 EXPORT int open(const char *path, int flags, ...)
 {

@@ -25,7 +25,6 @@ libsoftrdma = shared_library(
     'hooks.c',
     'mailbox.c',
     'soft.c',
-    'sysfs.c',
     'table.c',
     'timer.c',
     'verbs/address.c',

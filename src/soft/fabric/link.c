@@ -55,7 +55,7 @@ void link_activate(struct link *link, int side, uint64_t salt, bool to_self)
 	link->out = link->memory->rings[side];
 	link->in = link->memory->rings[other];
 	link->salt = salt | 1; /* Positions are even, so no stamp is zero. */
-	link->consumed = link->produced = link->nudge_before = 0;
+	link->consumed = link->last_record = link->produced = link->nudge_before = 0;
 	link->peer_consumed = 0;
 	link->wake = WAKE_NEVER;
 	link->held.type = 0;
@@ -356,6 +356,7 @@ static void receive(struct link *link, const atomic_uint *count, unsigned int en
 			link_deliver(link, &packet, record->payload);
 		if (unlikely(link->state != LINK_UP))
 			return;
+		link->last_record = link->consumed;
 		link->consumed += record_span(packet.size);
 		atomic_store_explicit(&link->ours->consumed, link->consumed, memory_order_release);
 		if (count && peek(count) >= enough)
@@ -438,9 +439,10 @@ void links_audit(void)
 			continue;
 
 		/* The position follows the stamp, so it may be one record behind. */
-		int64_t unread = (int64_t)(link->theirs->produced - link->consumed);
+		uint64_t produced = link->theirs->produced;
 
-		if (unread < -(int64_t)RECORD_MAX || (unread > 0 && !next_record(link)))
+		if (produced != link->consumed && produced != link->last_record &&
+		    !next_record(link))
 			link_break(link, "its ring was overwritten");
 	}
 }

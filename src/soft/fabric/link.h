@@ -36,6 +36,7 @@ struct link {
 	uint8_t *out;
 	uint64_t salt;
 	uint64_t consumed;
+	uint64_t last_record;
 	uint64_t produced;
 	uint64_t nudge_before;
 	uint64_t stalled_at;

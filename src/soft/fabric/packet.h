@@ -31,6 +31,8 @@ enum packet_flag {
 	PACKET_WITH_IMM = 1 << 0,
 	PACKET_SOLICITED = 1 << 1,
 	PACKET_AWAITED = 1 << 2, /* The answer is worth waking the requester for. */
+	PACKET_IPV4 = 1 << 3,
+	PACKET_IPV6 = 1 << 4,
 };
 
 struct packet {

@@ -148,7 +148,7 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context UNUSED, uint8_t port,
 	union ibv_gid sender;
 	ENGINE_SCOPE;
 
-	*attr = (struct ibv_ah_attr){ .dlid = wc->slid, .sl = wc->sl, .port_num = port };
+	*attr = (struct ibv_ah_attr){ .port_num = port };
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
 	attr->is_global = 1;

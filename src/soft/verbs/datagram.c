@@ -44,7 +44,8 @@ static void send_to(struct qp *qp, struct send_request *request, struct link *li
 	struct packet packet = {
 		.size = size,
 		.type = PACKET_DATAGRAM,
-		.flags = send_request_flags(request),
+		.flags = send_request_flags(request) |
+			 (request->grh.version_tclass_flow ? PACKET_IPV6 : PACKET_IPV4),
 		.dest = (uint32_t)request->address,
 		.source = qp->verbs.qp_num,
 		.length = size,

@@ -27,10 +27,10 @@
 #define QP_INDEX_BITS 14
 
 struct context {
+	struct list node; /* First, so that leak checkers find the context through it. */
 	/* Vendors' libraries look in front of a context for their own fields. */
 	uint8_t padding[256];
 	struct verbs_context verbs;
-	struct list node;
 	struct list resources;
 	struct mailbox events;
 };

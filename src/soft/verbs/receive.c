@@ -72,6 +72,8 @@ void receive_complete(struct qp *qp, const struct packet *packet, enum ibv_wc_st
 			.imm_data = imm ? packet->imm : 0,
 			.qp_num = qp->verbs.qp_num,
 			.src_qp = packet->source,
+			/* Where mlx5 puts a datagram's IP version. UCX drops IPv4 without it. */
+			.sl = packet->flags & PACKET_IPV4 ? 2 : packet->flags & PACKET_IPV6 ? 1 : 0,
 			.wc_flags = (imm ? IBV_WC_WITH_IMM : 0) |
 				    (packet->type == PACKET_DATAGRAM ? IBV_WC_GRH : 0),
 		},
