@@ -13,9 +13,21 @@ subdir('scripted')
 subdir('sockets')
 subdir('shim')
 subdir('socket-tools')
+subdir('verbs')
+subdir('soft')
 
-# Host tests go to Meson. All of them go to the manifest that scripts/test reads, where a line is:
-# name, place, builds, time limit and the command's words, with tabs between.
+soft_environment = {
+  'ASAN_OPTIONS': 'verify_asan_link_order=0',
+  'LD_PRELOAD': libsoftrdma.full_path(),
+  'TEST_ADDRESS': '127.0.0.1',
+  'TEST_ADDRESS6': '::1',
+  'TEST_DEVICE': 'soft',
+  'TEST_NETDEV': 'lo',
+  'TEST_TRANSPORT': 'roce',
+}
+
+# Tests on the host and on the soft device go to Meson. All go to the manifest that scripts/test
+# reads, where a line is: name, place, builds, time limit and the command's words, with tabs between.
 manifest = []
 foreach entry : tests
   program = entry['program'].full_path()
@@ -36,12 +48,21 @@ foreach entry : tests
     manifest += '\t'.join(fields + arguments)
   endforeach
 
-  if entry['kind'] == 'host'
+  # A script would preload a sanitized device into programs that have no sanitizer.
+  on_soft = (
+    'soft' in places[entry['kind']]
+    and (get_option('b_sanitize') == 'none' or not program.endswith('.sh'))
+  )
+  if entry['kind'] == 'host' or on_soft
+    variables = {'TEST_SOURCE': meson.project_source_root(), 'TEST_BUILD': meson.project_build_root()}
+    if on_soft
+      variables += soft_environment + {'HAWSER_SOFT_FABRIC': 'test-' + entry['name']}
+    endif
     test(
       entry['name'],
       entry['program'],
       args: arguments,
-      env: {'TEST_SOURCE': meson.project_source_root(), 'TEST_BUILD': meson.project_build_root()},
+      env: variables,
       protocol: 'tap',
       timeout: time_limit,
     )

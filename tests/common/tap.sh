@@ -166,6 +166,17 @@ tcp_listens() {
 
 # rdma_listens PORT: asks the kernel, for programs that print nothing when they are ready.
 rdma_listens() {
+	local first last
+
+	# A listener on the soft device is a lock on one byte; src/soft/cm/port.c gives the layout.
+	if [[ $TEST_DEVICE == soft ]]; then
+		while read -r _ _ _ _ _ _ first last; do
+			[[ $first == "$last" && $first != *[^0-9]* ]] || continue
+			(((first >> 24 & 0xffff) != $1 || (first & 0x3ff) < 2 || (first & 0x3ff) > 1020)) ||
+				return 0
+		done </proc/locks
+		return 1
+	fi
 	[[ $(rdma resource show cm_id state LISTEN src-port "$1") ]]
 }
 

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* What connections and messages cost, in things that can be counted. */
+#include <glob.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "support.h"
+
+#define CONNECTIONS 1000
+#define MESSAGES 20000
+
+static struct end a;
+static struct end b;
+
+static struct ibv_cq *shared_cq(void)
+{
+	return ibv_create_cq(rdma_get_devices(NULL)[0], 4096, NULL, NULL, 0);
+}
+
+/* Both ends measure themselves, from their first connection on. */
+static void open_many(struct rdma_cm_id *listener, uint16_t port, int line)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct ibv_cq *cq = shared_cq();
+	int descriptors = 0;
+	long resident = 0;
+
+	for (int i = 0; i <= CONNECTIONS; i++) {
+		struct rdma_cm_id *id =
+			listener ? cm_answer(listener, cq) : cm_call(channel, port, cq);
+		struct ibv_recv_wr *bad;
+
+		if (!listener)
+			cm_expect(channel, RDMA_CM_EVENT_ESTABLISHED, 0);
+		ck_assert_int_eq(ibv_post_recv(id->qp, &(struct ibv_recv_wr){ 0 }, &bad), 0);
+		cm_post_send(id, 0);
+		expect_success(cq, 0);
+		expect_success(cq, 0);
+		if (i == 0) {
+			descriptors = count_descriptors();
+			resident = proc_number("/proc/self/status", "VmRSS:");
+		}
+	}
+	ck_assert_int_eq(count_descriptors(), descriptors);
+	ck_assert_int_le(proc_number("/proc/self/status", "VmRSS:") - resident, 64 * CONNECTIONS);
+	tell(line, 0);
+	hear(line);
+}
+
+static void answer_many(int line)
+{
+	struct rdma_cm_id *listener = cm_listen(0);
+
+	tell(line, cm_port(listener));
+	open_many(listener, 0, line);
+}
+
+START_TEST(connections_take_no_descriptor_and_little_memory)
+{
+	struct partner partner = partner_start(answer_many);
+
+	open_many(NULL, hear(partner.line), partner.line);
+	partner_await(partner);
+}
+END_TEST
+
+static void spin_for(struct ibv_cq *cq)
+{
+	struct ibv_wc wc;
+
+	while (ibv_poll_cq(cq, 1, &wc) == 0)
+		;
+	if (wc.status != IBV_WC_SUCCESS)
+		ck_abort_msg("%s", ibv_wc_status_str(wc.status));
+}
+
+/* Waking another process is a write(). Some are due, for times when it had lost its processor. */
+static void exchange(struct end *end, int line, bool starts)
+{
+	end_meet(end, (struct end_options){ 0 }, line);
+	/* A queue that is armed and idle must not spoil it. */
+	ck_assert_int_eq(
+		ibv_req_notify_cq(ibv_create_cq(end->context, 1, NULL, end->channel, 0), 0), 0);
+
+	long writes = proc_number("/proc/self/io", "syscw:");
+
+	post_receive(end, 0, 0, 64);
+	for (int i = 0; i < MESSAGES; i++) {
+		if (!starts)
+			spin_for(end->recv_cq);
+		post_receive(end, 0, 0, 64);
+		post_send(end, 0, 64);
+		spin_for(end->send_cq);
+		if (starts)
+			spin_for(end->recv_cq);
+	}
+	ck_assert_int_lt(proc_number("/proc/self/io", "syscw:") - writes, MESSAGES / 4);
+	tell(line, 0);
+	hear(line);
+}
+
+static void exchange_second(int line)
+{
+	exchange(&b, line, false);
+	hear(line);
+}
+
+static const char *engine_status(void)
+{
+	static char path[64];
+	glob_t found;
+
+	ck_assert_int_eq(glob("/proc/self/task/*/comm", 0, NULL, &found), 0);
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		FILE *file = fopen(found.gl_pathv[i], "r");
+		char name[32] = "";
+
+		if (fgets(name, sizeof(name), file) && strcmp(name, "hawser-soft\n") == 0)
+			snprintf(path, sizeof(path), "%.*sstatus",
+				 (int)(strlen(found.gl_pathv[i]) - strlen("comm")),
+				 found.gl_pathv[i]);
+		fclose(file);
+	}
+	globfree(&found);
+	return path;
+}
+
+static bool engine_sleeps(void)
+{
+	long before = proc_number(engine_status(), "voluntary_ctxt_switches:");
+	clock_t used = clock();
+
+	usleep(200 * 1000);
+	return clock() - used < CLOCKS_PER_SEC / 100 &&
+	       proc_number(engine_status(), "voluntary_ctxt_switches:") == before;
+}
+
+START_TEST(pollers_wake_nobody_and_idle_processes_sleep)
+{
+	struct partner partner = partner_start(exchange_second);
+
+	exchange(&a, partner.line, true);
+	/* Nor does a send that waits for a receive keep anybody awake. */
+	post_send(&a, 0, 1);
+	post_send(&a, 0, 1);
+	await_condition(engine_sleeps());
+	tell(partner.line, 0);
+	partner_await(partner);
+}
+END_TEST
+
+START_TEST(engine_takes_no_signal)
+{
+	sigset_t set;
+
+	end_open(&a, (struct end_options){ 0 });
+	sigemptyset(&set);
+	sigaddset(&set, SIGUSR1);
+	ck_assert_int_eq(pthread_sigmask(SIG_BLOCK, &set, NULL), 0);
+	await_condition(*engine_status());
+	ck_assert_int_eq(kill(getpid(), SIGUSR1), 0);
+	ck_assert_int_eq(sigwaitinfo(&set, NULL), SIGUSR1);
+}
+END_TEST
+
+void add_cost_tests(TCase *group)
+{
+	tcase_add_test(group, connections_take_no_descriptor_and_little_memory);
+	tcase_add_test(group, pollers_wake_nobody_and_idle_processes_sleep);
+	tcase_add_test(group, engine_takes_no_signal);
+}

@@ -1,0 +1,20 @@
+soft_only = {'kind': 'device', 'devices': ['soft']}
+
+tests += soft_only + {
+  'name': 'soft/suite',
+  'threads': true,
+  'program': executable(
+    'suite',
+    files('costs.c', 'faults.c', 'peers.c', 'scribble.c', 'strict.c', 'suite.c', 'support.c'),
+    fault_rules_source,
+    dependencies: [verbs_end_dep, librdmacm_dep],
+    export_dynamic: true,
+  ),
+}
+tests += soft_only + {'name': 'soft/programs', 'program': find_program('programs.sh')}
+tests += {
+  'name': 'soft/run',
+  'kind': 'device',
+  'devices': ['soft', 'rxe'],
+  'program': find_program('run.sh'),
+}

@@ -1,0 +1,154 @@
+#!/bin/bash
+# Debian's unmodified programs on the soft device, as an ordinary user. Where a program could fall
+# back to TCP or shared memory, that is turned off.
+# shellcheck source=tests/soft/common.sh
+. "$TEST_SOURCE/tests/soft/common.sh"
+
+install_in "$tap_folder/installed"
+cd "$tap_folder" || exit
+user=()
+((EUID != 0)) || user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+on=("${user[@]}" "$hawser" run --device soft --)
+PATH=/usr/bin:/bin
+
+# pair READY SERVER_COMMAND... -- CLIENT_COMMAND...: READY is tcp_listens or rdma_listens, and the
+# word PORT stands for a free port.
+pair() {
+	local ready=$1 server=() client word
+
+	new_port
+	for word in "${@:2}"; do
+		[[ $word != -- ]] || break
+		server+=("${word//PORT/$port}")
+	done
+	client=("${@:${#server[@]}+3}")
+	start server "${on[@]}" "${server[@]}"
+	wait_for server "$ready" "$port"
+	run client "${on[@]}" "${client[@]//PORT/$port}"
+	await server
+}
+
+devinfo() {
+	run info "${on[@]}" ibv_devinfo -v
+	expect_output info 'hca_id:.*soft0'
+	expect_output info 'PORT_ACTIVE'
+	expect_output info '::ffff:127.0.0.1, RoCE v2'
+}
+
+pingpong() {
+	pair tcp_listens "$@" -g 0 -c -n 100 -p PORT -- "$@" -g 0 -c -n 100 -p PORT 127.0.0.1
+	expect_output client '^100 iters'
+	! has_output server 'invalid data'
+}
+
+pings() {
+	pair rdma_listens rping -s -a "$1" -p PORT -C 3 -V -- rping -c -a "$1" -p PORT -C 3 -V -v
+	expect_output client 'ping data: rdma-ping-2'
+}
+
+matose() {
+	pair rdma_listens ucmatose -c 20 -p PORT -- ucmatose -c 20 -s 127.0.0.1 -p PORT
+	expect_output client 'return status 0'
+}
+
+# Its port is fixed, and free because the fabric is ours alone.
+daddy() {
+	start server "${on[@]}" udaddy -c 3
+	wait_for server rdma_listens 7174
+	run client "${on[@]}" udaddy -c 3 -s 127.0.0.1
+	await server
+	expect_output client 'return status 0'
+}
+
+multicast() {
+	local name
+
+	for name in first second; do
+		start "$name" "${on[@]}" stdbuf -oL mckey -b 127.0.0.1 -m 239.1.2.3
+		wait_for "$name" has_output "$name" 'joined dgid'
+	done
+	run sender "${on[@]}" mckey -b 127.0.0.1 -m 239.1.2.3 -s
+	await first
+	await second
+}
+
+perftest() {
+	local ready=tcp_listens
+
+	[[ $2 != -R ]] || ready=rdma_listens
+	pair "$ready" "$@" -F -n 100 -p PORT -- "$@" -F -n 100 -p PORT 127.0.0.1
+	expect_output client '^ +[0-9]+ +100 '
+}
+
+fio_moves() {
+	local job=(--name=job --ioengine=rdma --port=PORT --bs=64k --size=4m --iodepth=4)
+
+	pair rdma_listens fio "${job[@]}" --rw=read -- \
+		fio "${job[@]}" --rw=write --hostname=127.0.0.1 --verb="$1"
+	expect_output client 'io=4096KiB'
+}
+
+fabric() {
+	local command=(env FI_PROVIDER='verbs,ofi_rxm' FI_UNIVERSE_SIZE=2 fi_pingpong -p verbs -e "$1" -c -I 10 -S 1024)
+
+	pair tcp_listens "${command[@]}" -B PORT -- "${command[@]}" -P PORT 127.0.0.1
+	expect_output client '^1k +10 +=10'
+}
+
+ucx=(env 'UCX_TLS=rc_verbs,ud_verbs' UCX_SOCKADDR_TLS_PRIORITY=rdmacm)
+
+ucx_moves() {
+	pair tcp_listens "${ucx[@]}" ucx_perftest -p PORT -- \
+		"${ucx[@]}" ucx_perftest 127.0.0.1 -p PORT -t "$1" -s 65536 -n 100 -w 10
+	expect_output client '^Final: +100 '
+}
+
+ucx_connects() {
+	run info "${on[@]}" "${ucx[@]}" ucx_info -e -u t -P inter -A 127.0.0.1
+	expect_output info 'cm rdmacm'
+	expect_output info 'rc_verbs/soft0:1'
+}
+
+on_debians_library() {
+	on=("${user[@]}" env "LD_PRELOAD=$soft_library")
+	"$@"
+}
+
+streams() {
+	local options=(-T v -S 100000 -C 20 -I 2 -p PORT)
+
+	pair rdma_listens "$1" "${options[@]}" -- "$1" "${options[@]}" -s 127.0.0.1
+	expect_output client '^custom'
+}
+
+check "ibv_devinfo" devinfo
+check "ibv_rc_pingpong" pingpong ibv_rc_pingpong
+check "ibv_rc_pingpong, sleeping, with ibv_wr_*" pingpong ibv_rc_pingpong -e -N
+check "ibv_ud_pingpong" pingpong ibv_ud_pingpong
+check "ibv_srq_pingpong" pingpong ibv_srq_pingpong
+check "rping over IPv4" pings 127.0.0.1
+check "rping over IPv6" pings ::1
+check "ucmatose" matose
+check "udaddy" daddy
+check "mckey" multicast
+for program in ib_{send,write,read,atomic}_{lat,bw}; do
+	check "$program" perftest "$program" -x0
+	check "$program -R" perftest "$program" -R
+done
+check "fio writes" fio_moves write
+check "fio reads" fio_moves read
+# libfabric ignores the loopback interface.
+if [[ $(hostname -I) ]]; then
+	check "fi_pingpong, connected" fabric msg
+	check "fi_pingpong, connectionless" fabric rdm
+else
+	skip "fi_pingpong" "this machine has no address but loopback"
+fi
+check "ucx_perftest, tagged" ucx_moves tag_bw
+check "ucx_perftest, remote reads" ucx_moves ucp_get
+check "UCX's connection manager" ucx_connects
+check "Debian's library: rping" on_debians_library pings 127.0.0.1
+check "Debian's library: ucmatose" on_debians_library matose
+check "Debian's library: udaddy" on_debians_library daddy
+check "Debian's library: rstream" on_debians_library streams rstream
+finish
