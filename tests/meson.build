@@ -1,6 +1,6 @@
 # Each folder adds its tests to this list; docs/testing.md describes the keys.
 tests = []
-all_devices = ['rxe', 'siw', 'hardware']
+all_devices = ['rxe', 'siw', 'soft', 'hardware']
 
 subdir('common')
 subdir('interop')

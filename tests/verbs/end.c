@@ -101,7 +101,7 @@ static void open_queues(struct end *end)
 	ck_assert(end->send_cq && end->recv_cq);
 	if (options->shared_receives) {
 		end->srq = ibv_create_srq(
-			end->pd, &(struct ibv_srq_init_attr){ .attr = { options->depth, 4 } });
+			end->pd, &(struct ibv_srq_init_attr){ .attr = { options->depth, 4, 0 } });
 		ck_assert_ptr_nonnull(end->srq);
 	}
 	end->qp = end_create_qp(end);

@@ -64,7 +64,7 @@ START_TEST(sizes_beyond_the_limits_are_refused)
 	struct ibv_qp_init_attr init = {
 		.send_cq = a.send_cq,
 		.recv_cq = a.recv_cq,
-		.cap = { 1, 1, 1, 1 },
+		.cap = { 1, 1, 1, 1, 0 },
 		.qp_type = IBV_QPT_RC,
 	};
 	struct ibv_device_attr limits;
