@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A call from the program may end in three ways: it returns, its thread is cancelled, or a signal
- * handler jumps out of it. The last two are let happen only while it sleeps, holding no lock.
+ * handler jumps out of it. The last two are safe while it sleeps, holding no lock, and cancellation
+ * is let happen only then.
  */
 #pragma once
 

@@ -159,7 +159,7 @@ void directory_resolve(struct directory *directory, struct peer *peer)
 		return;
 	peer->path_tried = true;
 	sockaddr_set_port(&source.sa, 0);
-	if (rdma_create_id(progress_channel(), &peer->resolver, directory->task, RDMA_PS_UDP) ||
+	if (progress_create_id(directory->task, RDMA_PS_UDP, &peer->resolver) ||
 	    rdma_resolve_addr(peer->resolver, &source.sa, &peer->address.sa, RESOLVE_TIMEOUT_MS))
 		stop_resolving(peer);
 }

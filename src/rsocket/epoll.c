@@ -1,409 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/*
- * A member is either armed and costs nothing, or on the set's list of active members, which each
- * wait polls. It joins the list when it has news, and stays while news keeps coming, so a busy
- * connection is served with no arming and no system call.
- *
- * Locks, outermost first: memberships_lock, the set's, a member's, its wait queue's, .active_lock.
- */
-#include "rsocket/epoll.h"
-
+/* Making a set, and adding and removing its members. */
 #include <fcntl.h>
 #include <sys/eventfd.h>
 
-#include "rsocket/call.h"
+#include "rsocket/epoll_set.h"
 #include "rsocket/fdtable.h"
 #include "rsocket/kernel.h"
-#include "rsocket/progress.h"
-#include "rsocket/spin.h"
-#include "util/clock.h"
-
-#define SOURCES_AT_ONCE 64
-#define POLL_EVENTS UINT32_C(0xffff)
-/* Looks at an active member that find nothing, before it is armed instead. */
-#define QUIET_LOOKS_MAX 256
-/* While a wait polls its active members, it asks the kernel once in this many looks. */
-#define LOOKS_PER_KERNEL_LOOK 16
-/* This many waits in a row that had no time-out and found nothing show a program that spins. */
-#define SPINNING_AT 64
-
-struct set {
-	struct file file;
-	int outer; /* Our own descriptor for the program's epoll: it may close its one during a
-		      wait. */
-	int inner;
-	int bell; /* In .inner, to wake the threads asleep on .outer. */
-	struct list items;
-	struct list nested; /* The items that are sets themselves. */
-	bool ours_first;    /* The kernel's members took all the room last time. */
-
-	pthread_mutex_t active_lock;
-	struct list active;
-	unsigned int sleepers;
-	/*
-	 * The program may be asleep on our descriptor in a call that is not ours, as when one event
-	 * loop runs inside another. So it seems while its waits have no time-out, unless it plainly
-	 * spins.
-	 */
-	bool embedded;
-	atomic_uint empty_waits;
-	bool rung;
-};
-
-struct item {
-	struct set *set;
-	struct file *file; /* No reference: a file leaves its sets before it closes. */
-	int fd;
-	struct epoll_event event;
-	bool disabled; /* By EPOLLONESHOT. */
-	int source;
-	unsigned int quiet_looks;
-	struct watcher watcher;
-	struct list in_set;
-	struct list in_file;
-
-	/* Under .active_lock. */
-	struct list in_active;
-	uint32_t news; /* Events announced since the last look. */
-};
 
 static pthread_mutex_t memberships_lock = PTHREAD_MUTEX_INITIALIZER;
-
-/* Marks our own entries in the program's epoll: it has no reason to use this address as its data.
- */
-static char tag;
-
-static struct set *set_of(struct file *file)
-{
-	return container_of(file, struct set, file);
-}
-
-static bool is_nested(const struct item *item)
-{
-	return item->file->ops->kind == FILE_EPOLL;
-}
-
-static void ring_for_sleepers(struct set *set)
-{
-	uint64_t one = 1;
-
-	if (!set->rung && !list_empty(&set->active) &&
-	    (set->sleepers || set->embedded || progress_is_this_thread()))
-		set->rung = kernel(write, set->bell, &one, sizeof(one)) > 0;
-}
-
-static void activate(struct item *item, uint32_t news)
-{
-	struct set *set = item->set;
-
-	{
-		SCOPED_LOCK(&set->active_lock);
-		item->news |= news;
-		if (list_empty(&item->in_active))
-			list_append(&set->active, &item->in_active);
-		ring_for_sleepers(set);
-	}
-	file_wake(&set->file, news & POLL_EVENTS ? POLLIN | POLLRDNORM : WAKE_REARM);
-}
-
-/*
- * A nested set goes straight into the program's epoll, where the kernel checks for loops and depth
- * as it would without us. It bears the same tag there as .inner does.
- */
-static int set_source(struct item *item, int source)
-{
-	struct set *set = item->set;
-	int epoll = is_nested(item) ? set->outer : set->inner;
-	struct epoll_event event = { .events = EPOLLIN };
-	int result = 0;
-
-	if (source == item->source)
-		return 0;
-	if (is_nested(item))
-		event = (struct epoll_event){ .events = EPOLLIN | EPOLLET, .data.ptr = &tag };
-	else
-		event.data.ptr = item;
-	if (item->source >= 0)
-		kernel(epoll_ctl, epoll, EPOLL_CTL_DEL, item->source, NULL);
-	if (source >= 0)
-		result = kernel(epoll_ctl, epoll, EPOLL_CTL_ADD, source, &event);
-	/* Another descriptor of the same file may have added it; its wake-ups reach every item. */
-	item->source = result == 0 ? source : -1;
-	return result == -EEXIST ? 0 : result;
-}
-
-static void wake_item(struct watcher *watcher, uint32_t events)
-{
-	struct item *item = container_of(watcher, struct item, watcher);
-
-	if (events & WAKE_SOURCE_CLOSING)
-		set_source(item, -1);
-	activate(item, events);
-}
-
-static void fire(struct item *item)
-{
-	pthread_mutex_lock(&item->file->lock);
-	item->file->ops->fired(item->file);
-	pthread_mutex_unlock(&item->file->lock);
-	activate(item, is_nested(item) ? POLLIN : WAKE_REARM);
-}
-
-/* Activates the members whose sources have fired. True if there were any, or the bell had rung. */
-static bool drain_inner(struct set *set)
-{
-	struct epoll_event events[SOURCES_AT_ONCE];
-	int count = kernel(epoll_pwait, set->inner, events, SOURCES_AT_ONCE, 0, NULL, 0);
-
-	for (int i = 0; i < count; i++) {
-		uint64_t rings;
-
-		if (events[i].data.ptr) {
-			fire(events[i].data.ptr);
-			continue;
-		}
-		SCOPED_LOCK(&set->active_lock);
-		kernel(read, set->bell, &rings, sizeof(rings));
-		set->rung = false;
-	}
-	return count > 0;
-}
-
-static void drain(struct set *set)
-{
-	drain_inner(set);
-	list_for_each(struct item, item, &set->nested, in_set)
-		fire(item);
-}
-
-/* Polls one item, and returns the events that are due to be reported for it. */
-static uint32_t look_at(struct item *item, bool arm, bool consume)
-{
-	struct file *file = item->file;
-	uint32_t wanted = (item->event.events & POLL_EVENTS) | EPOLLERR | EPOLLHUP;
-	bool edge = item->event.events & EPOLLET;
-
-	SCOPED_LOCK(&file->lock);
-	arm = arm || ++item->quiet_looks > QUIET_LOOKS_MAX;
-	if (arm && !item->disabled) {
-		if (set_source(item, file->ops->arm(file)) < 0)
-			log_warn("epoll cannot watch descriptor %d, and will hear of it late",
-				 item->fd);
-	}
-
-	/* Sets announce news without their lock, so what comes after this point must stay. */
-	pthread_mutex_lock(&item->set->active_lock);
-	uint32_t news = item->news;
-
-	item->news = 0;
-	pthread_mutex_unlock(&item->set->active_lock);
-
-	uint32_t events = item->disabled ? 0 : file->ops->poll(file) & wanted;
-
-	SCOPED_LOCK(&item->set->active_lock);
-	news |= item->news;
-	if (edge && !(news & wanted))
-		events = 0;
-	if (events)
-		item->quiet_looks = 0;
-	if (events && !consume)
-		item->news = news;
-	else if (events || !is_nested(item))
-		item->news = 0;
-
-	list_remove(&item->in_active);
-	if (!item->disabled && (events || !arm || item->news))
-		list_append(&item->set->active, &item->in_active);
-	return events;
-}
-
-static struct item *next_of(struct set *set, struct list *round)
-{
-	SCOPED_LOCK(&set->active_lock);
-	return list_first(round, struct item, in_active);
-}
-
-/*
- * Looks at each active item once, and reports up to @room of them; with no @events it only counts.
- * Those not reached go first next time.
- */
-static int serve(struct set *set, struct epoll_event *events, int room, bool arm)
-{
-	struct list round = LIST_INITIALIZER(round);
-	struct item *item;
-	int count = 0;
-
-	pthread_mutex_lock(&set->active_lock);
-	list_splice(&round, &set->active);
-	pthread_mutex_unlock(&set->active_lock);
-
-	while (count < room && (item = next_of(set, &round))) {
-		uint32_t due = look_at(item, arm && !count, events != NULL);
-
-		if (due && events) {
-			events[count] = (struct epoll_event){ due, item->event.data };
-			item->disabled = item->event.events & EPOLLONESHOT;
-		}
-		count += due != 0;
-	}
-
-	SCOPED_LOCK(&set->active_lock);
-	list_splice(&round, &set->active);
-	list_splice(&set->active, &round);
-	return count;
-}
-
-int epoll_untag(struct epoll_event *events, int count)
-{
-	int kept = 0;
-
-	for (int i = 0; i < count; i++) {
-		if (events[i].data.ptr != &tag)
-			events[kept++] = events[i];
-	}
-	return count < 0 ? count : kept;
-}
-
-/* The ordinary members that are ready now. Our tag must not take the place of one of them. */
-static int ask_kernel(struct set *set, struct epoll_event *events, int room)
-{
-	for (int tries = 0;; tries++) {
-		int count = kernel(epoll_pwait, set->outer, events, room, 0, NULL, 0);
-		int kept = epoll_untag(events, count);
-
-		if (kept < count)
-			drain(set);
-		if (kept || count < room || tries == 2)
-			return max(kept, 0);
-	}
-}
-
-static int look(struct set *set, struct epoll_event *events, int room, bool with_kernel)
-{
-	SCOPED_LOCK(&set->file.lock);
-	int count = 0;
-
-	if (!with_kernel)
-		return serve(set, events, room, false);
-
-	if (!set->ours_first) {
-		count = ask_kernel(set, events, room);
-		set->ours_first = count == room;
-		return count + serve(set, events + count, room - count, false);
-	}
-	set->ours_first = false;
-	drain(set);
-	count = serve(set, events, room, false);
-	return count + (count < room ? ask_kernel(set, events + count, room - count) : 0);
-}
-
-static void stop_sleeping(void *argument)
-{
-	struct set *set = argument;
-
-	SCOPED_LOCK(&set->active_lock);
-	set->sleepers--;
-}
-
-/* Arms every active member. False, with events in *@count, if there is no need to sleep. */
-static bool prepare_to_sleep(struct set *set, struct epoll_event *events, int room, int *count)
-{
-	SCOPED_LOCK(&set->file.lock);
-	*count = serve(set, events, room, true);
-
-	SCOPED_LOCK(&set->active_lock);
-	if (*count || !list_empty(&set->active))
-		return false;
-	set->sleepers++;
-	return true;
-}
-
-static int sleep_in_kernel(struct set *set, struct epoll_event *events, int room, int64_t deadline,
-			   const sigset_t *mask)
-{
-	ON_EXIT(stop_sleeping, set);
-	return CANCELLABLE_KERNEL(epoll_pwait, set->outer, events, room, deadline_left_ms(deadline),
-				  mask, KERNEL_SIGSET_SIZE);
-}
-
-static int sleep_and_look(struct set *set, struct epoll_event *events, int room, int64_t deadline,
-			  const sigset_t *mask)
-{
-	int count;
-
-	if (!prepare_to_sleep(set, events, room, &count))
-		return count;
-	int woken_by = sleep_in_kernel(set, events, room, deadline, mask);
-
-	count = epoll_untag(events, woken_by);
-	if (count == woken_by)
-		return count;
-
-	SCOPED_LOCK(&set->file.lock);
-	drain(set);
-	return count + serve(set, events + count, room - count, false);
-}
-
-static bool has_active(struct set *set)
-{
-	SCOPED_LOCK(&set->active_lock);
-	return !list_empty(&set->active);
-}
-
-static void begin_wait(struct set *set)
-{
-	SCOPED_LOCK(&set->active_lock);
-	set->embedded = false;
-}
-
-/* The members that stay active are not armed, so whoever else sleeps on the set must look at them.
- */
-static void end_wait(struct set *set, int64_t deadline, int count)
-{
-	SCOPED_LOCK(&set->active_lock);
-	if (set->empty_waits < SPINNING_AT)
-		set->empty_waits = count || deadline != DEADLINE_NOW ? 0 : set->empty_waits + 1;
-	set->embedded = deadline == DEADLINE_NOW && set->empty_waits < SPINNING_AT;
-	ring_for_sleepers(set);
-}
-
-static int arm_for_outer_loop(struct set *set, struct epoll_event *events, int room)
-{
-	SCOPED_LOCK(&set->file.lock);
-	return set->empty_waits < SPINNING_AT ? serve(set, events, room, true) : 0;
-}
-
-int epoll_set_wait(struct file *file, struct epoll_event *events, int room, int64_t deadline,
-		   const sigset_t *mask)
-{
-	struct set *set = set_of(file);
-	struct spin spin = { 0 };
-
-	if (room <= 0 || (size_t)room > INT_MAX / sizeof(*events))
-		return -EINVAL;
-	if (!events)
-		return -EFAULT;
-
-	begin_wait(set);
-
-	/* With no active member, the sleep itself is the first look. */
-	int count = has_active(set) || deadline == DEADLINE_NOW
-			    ? look(set, events, room, true)
-			    : sleep_and_look(set, events, room, deadline, mask);
-
-	if (!count && deadline == DEADLINE_NOW)
-		count = arm_for_outer_loop(set, events, room);
-
-	for (int looks = 1; !count && has_active(set) && spin_again(&spin, deadline); looks++)
-		count = look(set, events, room, looks % LOOKS_PER_KERNEL_LOOK == 0);
-	while (!count && deadline_left(deadline))
-		count = sleep_and_look(set, events, room, deadline, mask);
-
-	end_wait(set, deadline, count);
-	return count;
-}
-
-/* Membership. */
 
 static struct item *find_item(const struct set *set, const struct file *file, int fd)
 {
@@ -418,7 +22,7 @@ static struct item *find_item(const struct set *set, const struct file *file, in
 static void item_destroy(struct item *item)
 {
 	waitq_remove(&item->file->waitq, &item->watcher);
-	set_source(item, -1);
+	item_set_source(item, -1);
 	pthread_mutex_lock(&item->set->active_lock);
 	list_remove(&item->in_active);
 	pthread_mutex_unlock(&item->set->active_lock);
@@ -434,7 +38,7 @@ static void item_set_event(struct item *item, const struct epoll_event *event)
 	item->event = *event;
 	item->disabled = false;
 	item->quiet_looks = 0;
-	activate(item, POLL_EVENTS);
+	item_activate(item, POLL_EVENTS);
 }
 
 static int item_create(struct set *set, struct file *file, int fd, const struct epoll_event *event)
@@ -447,10 +51,10 @@ static int item_create(struct set *set, struct file *file, int fd, const struct 
 	item->file = file;
 	item->fd = fd;
 	item->source = -1;
-	item->watcher.wake = wake_item;
+	item->watcher.wake = item_wake;
 	list_init(&item->in_active);
 
-	int result = is_nested(item) ? set_source(item, set_of(file)->outer) : 0;
+	int result = is_nested(item) ? item_set_source(item, set_of(file)->outer) : 0;
 
 	if (result < 0) {
 		free(item);
@@ -540,38 +144,6 @@ void epoll_forked(void)
 	pthread_mutex_init(&memberships_lock, NULL);
 }
 
-/* A set as a file, in poll or in another set. */
-
-static bool outer_is_readable(const struct set *set)
-{
-	struct pollfd outer = { .fd = set->outer, .events = POLLIN };
-
-	return poll_kernel(&outer, 1, DEADLINE_NOW, NULL) > 0;
-}
-
-static uint32_t set_poll(struct file *file)
-{
-	struct set *set = set_of(file);
-	bool readable;
-
-	begin_wait(set);
-
-	/* The kernel's answer counts only if it was not due to our own sources. */
-	while ((readable = outer_is_readable(set)) && drain_inner(set))
-		;
-	list_for_each(struct item, item, &set->nested, in_set) {
-		SCOPED_LOCK(&set->active_lock);
-		if (list_empty(&item->in_active))
-			list_append(&set->active, &item->in_active);
-	}
-	if (serve(set, NULL, 1, true))
-		return POLLIN | POLLRDNORM;
-	/* A nested set that has been served no longer makes ours readable. */
-	return readable && (list_empty(&set->nested) || outer_is_readable(set))
-		       ? POLLIN | POLLRDNORM
-		       : 0;
-}
-
 static int set_source_of(struct file *file)
 {
 	return set_of(file)->outer;
@@ -610,7 +182,7 @@ static void nothing_to_do(struct file *file UNUSED)
 static int open_descriptors(struct set *set, int fd)
 {
 	struct epoll_event bell = { .events = EPOLLIN };
-	struct epoll_event inner = { .events = EPOLLIN, .data.ptr = &tag };
+	struct epoll_event inner = { .events = EPOLLIN, .data.ptr = &epoll_tag };
 
 	set->outer = kernel(fcntl, fd, F_DUPFD_CLOEXEC, 0);
 	set->inner = kernel(epoll_create1, EPOLL_CLOEXEC);

@@ -31,9 +31,10 @@ static int create_id(struct stream *stream)
 {
 	struct options *options = &stream->sock.options;
 	int on = 1;
+	int result = progress_create_id(&stream->sock.task, stream->port_space, &stream->id);
 
-	if (rdma_create_id(progress_channel(), &stream->id, &stream->sock.task, stream->port_space))
-		return last_error();
+	if (result < 0)
+		return result;
 	if (options->reuse_address &&
 	    set_id_option(stream->id, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)))
 		return last_error();

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rsocket/link.h"
 
+#include <byteswap.h>
 #include <endian.h>
 
 #include "util/error.h"
@@ -186,7 +187,7 @@ static int take_message(struct link *link, struct flow *flow, const struct ibv_w
 	uint32_t message = *(volatile uint32_t *)&link->inbox[link->inbox_next];
 
 	link->inbox_next = (link->inbox_next + 1) % receive_count(link);
-	return flow_message(flow, message);
+	return flow_message(flow, flow->peer.swapped ? bswap_32(message) : message);
 }
 
 static int failure_of(const struct ibv_wc *completion)

@@ -46,9 +46,13 @@ static int find_device(struct port *port, struct task *task)
 
 	sockaddr_set_port(&host.sa, 0);
 	if (rdma_create_id(NULL, &port->id, task, RDMA_PS_UDP) ||
-	    rdma_resolve_addr(port->id, &host.sa, &host.sa, RESOLVE_TIMEOUT_MS) ||
-	    rdma_migrate_id(port->id, progress_channel()))
+	    rdma_resolve_addr(port->id, &host.sa, &host.sa, RESOLVE_TIMEOUT_MS))
 		return last_error();
+
+	int result = progress_adopt_id(port->id);
+
+	if (result < 0)
+		return result;
 	if (id_is_iwarp(port->id))
 		return -EOPNOTSUPP;
 	if (ibv_query_port(port->id->verbs, port->id->port_num, &attributes) != 0)

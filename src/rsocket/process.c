@@ -31,6 +31,8 @@ void debt_init(struct debt *debt, struct task *task)
 {
 	list_init(&debt->node);
 	debt->task = task;
+	debt->lock = NULL;
+	atomic_init(&debt->stranded, false);
 }
 
 void debt_incur(struct debt *debt)
@@ -61,6 +63,12 @@ bool process_is_exiting(void)
 	return atomic_load_explicit(&ledger.exiting, memory_order_relaxed);
 }
 
+/* POSIX has no way to ask, but glibc notes the owner of every mutex. */
+__attribute__((no_sanitize("thread"))) static bool is_held_here(const pthread_mutex_t *lock)
+{
+	return lock && *(const volatile int *)&lock->__data.__owner == gettid();
+}
+
 /*
  * A destructor runs after the program's own exit handlers, which may still send. It takes no
  * socket's lock: exit may have been called by a signal handler that interrupted the holder.
@@ -70,8 +78,13 @@ __attribute__((destructor)) void process_finish(void)
 	SCOPED_LOCK(&ledger.lock);
 	ledger.exiting = true;
 	debt_made_headway();
-	list_for_each(struct debt, debt, &ledger.debts, node)
-		progress_schedule(debt->task, DEADLINE_NOW);
+	list_for_each_safe(struct debt, debt, &ledger.debts, node) {
+		debt->stranded = is_held_here(debt->lock);
+		if (debt->stranded)
+			list_remove(&debt->node);
+		else
+			progress_schedule(debt->task, DEADLINE_NOW);
+	}
 
 	while (!list_empty(&ledger.debts)) {
 		int64_t deadline = ledger.headway_at + EXIT_PATIENCE;

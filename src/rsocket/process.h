@@ -16,6 +16,8 @@ void process_prepare(void);
 struct debt {
 	struct list node;
 	struct task *task;
+	pthread_mutex_t *lock; /* Optional: what the task cannot run without. */
+	atomic_bool stranded;  /* The exiting thread holds that lock, so exit does not wait. */
 };
 
 void debt_init(struct debt *debt, struct task *task);

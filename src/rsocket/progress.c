@@ -22,14 +22,17 @@ struct progress {
 	int64_t waking_at; /* DEADLINE_NOW while the thread is awake. */
 	int epoll;
 	int bell;
+	pthread_mutex_t channel_lock; /* Guards the next two. */
 	struct rdma_event_channel *channel;
+	atomic_int channel_fd; /* The one that .epoll watches, or -1. */
 	atomic_bool started;
 	atomic_bool stopping;
 };
 
-#define PROGRESS_INITIALIZER                                               \
-	{                                                                  \
-		.lock = PTHREAD_MUTEX_INITIALIZER, .epoll = -1, .bell = -1 \
+#define PROGRESS_INITIALIZER                                                \
+	{                                                                   \
+		.lock = PTHREAD_MUTEX_INITIALIZER, .epoll = -1, .bell = -1, \
+		.channel_lock = PTHREAD_MUTEX_INITIALIZER, .channel_fd = -1 \
 	}
 
 static struct progress progress = PROGRESS_INITIALIZER;
@@ -41,23 +44,19 @@ bool progress_is_this_thread(void)
 	return is_progress_thread;
 }
 
-struct rdma_event_channel *progress_channel(void)
-{
-	return progress.channel;
-}
-
 void progress_schedule(struct task *task, int64_t deadline)
 {
 	uint64_t one = 1;
+	/* A real time keeps tasks that are due at once in the order of their first requests. */
+	int64_t due = deadline ?: clock_now();
 	bool late;
 
 	{
 		SCOPED_LOCK(&progress.lock);
-		if (deadline == DEADLINE_NEVER || (task->timer.link && task->timer.key <= deadline))
+		if (due == DEADLINE_NEVER || (task->timer.link && task->timer.key <= due))
 			return;
 		heap_remove(&progress.timers, &task->timer);
-		/* A real time keeps tasks that are due at once in the order of their requests. */
-		heap_insert(&progress.timers, &task->timer, deadline ?: clock_now());
+		heap_insert(&progress.timers, &task->timer, due);
 		late = deadline < progress.waking_at;
 		if (late)
 			progress.waking_at = DEADLINE_NOW;
@@ -95,12 +94,88 @@ void progress_unwatch(struct watch *watch)
 	watch->on = false;
 }
 
+/* The CM's channel. After setuid the kernel refuses one that was opened before. */
+
+static void unwatch_channel(void)
+{
+	if (progress.channel_fd >= 0)
+		kernel(epoll_ctl, progress.epoll, EPOLL_CTL_DEL, (int)progress.channel_fd, NULL);
+	progress.channel_fd = -1;
+}
+
+static int watch_channel(void)
+{
+	int result = add_to_epoll(progress.channel->fd, EPOLLIN, &progress.channel);
+
+	progress.channel_fd = result == 0 ? progress.channel->fd : -1;
+	return result;
+}
+
+/* A refused channel stays open, because closing it would end the connections that it has. */
+static int open_channel(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+
+	if (!channel)
+		return last_error();
+	kernel(fcntl, channel->fd, F_SETFL, O_NONBLOCK);
+	unwatch_channel();
+	progress.channel = channel;
+	return watch_channel();
+}
+
+/* Gives the channel a new id, or the one that *@id is already. */
+static int join_channel(struct rdma_cm_id **id, struct task *task, enum rdma_port_space space)
+{
+	int failed = *id ? rdma_migrate_id(*id, progress.channel)
+			 : rdma_create_id(progress.channel, id, task, space);
+
+	if (failed)
+		return last_error();
+	/* The CM itself renews the descriptor of a refused channel that has no ids. */
+	return progress.channel->fd == progress.channel_fd ? 0 : watch_channel();
+}
+
+static int join_usable_channel(struct rdma_cm_id **id, struct task *task,
+			       enum rdma_port_space space)
+{
+	SCOPED_LOCK(&progress.channel_lock);
+	int result = join_channel(id, task, space);
+
+	return result == -EACCES ? open_channel() ?: join_channel(id, task, space) : result;
+}
+
+int progress_create_id(struct task *task, enum rdma_port_space space, struct rdma_cm_id **id)
+{
+	*id = NULL;
+	return join_usable_channel(id, task, space);
+}
+
+int progress_adopt_id(struct rdma_cm_id *id)
+{
+	return join_usable_channel(&id, id->context, id->ps);
+}
+
+static struct rdma_cm_event *next_cm_event(void)
+{
+	SCOPED_LOCK(&progress.channel_lock);
+	struct rdma_cm_event *event;
+
+	if (rdma_get_cm_event(progress.channel, &event) == 0)
+		return event;
+	if (errno == EACCES) {
+		log_error("rsockets from before the change of credentials get no more events");
+		unwatch_channel();
+	}
+	return NULL;
+}
+
 static void take_cm_event(void)
 {
 	uint8_t private_data[UINT8_MAX];
-	struct rdma_cm_event *event;
+	struct rdma_cm_event *event = next_cm_event();
 
-	if (rdma_get_cm_event(progress.channel, &event) != 0)
+	if (!event)
 		return;
 
 	struct rdma_cm_event copy = *event;
@@ -197,11 +272,6 @@ int progress_spawn(void *(*run)(void *), void *argument)
 
 static int open_descriptors(void)
 {
-	progress.channel = rdma_create_event_channel();
-	if (!progress.channel)
-		return last_error();
-	kernel(fcntl, progress.channel->fd, F_SETFL, O_NONBLOCK);
-
 	progress.epoll = kernel(epoll_create1, EPOLL_CLOEXEC);
 	progress.bell = kernel(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (progress.epoll < 0 || progress.bell < 0)
@@ -209,8 +279,7 @@ static int open_descriptors(void)
 			    "cannot set up the progress thread");
 
 	/* Each ring is an edge, so the bell never needs reading. */
-	return add_to_epoll(progress.bell, EPOLLIN | EPOLLET, NULL)
-		       ?: add_to_epoll(progress.channel->fd, EPOLLIN, &progress.channel);
+	return add_to_epoll(progress.bell, EPOLLIN | EPOLLET, NULL) ?: open_channel();
 }
 
 static void close_descriptors(void)
@@ -222,6 +291,7 @@ static void close_descriptors(void)
 	progress.epoll = -1;
 	progress.bell = -1;
 	progress.channel = NULL;
+	progress.channel_fd = -1;
 }
 
 int progress_start(void)
@@ -246,10 +316,10 @@ bool progress_uses_descriptor(unsigned int first, unsigned int last)
 	if (!progress.started)
 		return false;
 
-	const int own[] = { progress.epoll, progress.bell, progress.channel->fd };
+	const int own[] = { progress.epoll, progress.bell, progress.channel_fd };
 
 	for (size_t i = 0; i < ARRAY_SIZE(own); i++) {
-		if ((unsigned int)own[i] >= first && (unsigned int)own[i] <= last)
+		if (own[i] >= 0 && (unsigned int)own[i] >= first && (unsigned int)own[i] <= last)
 			return true;
 	}
 	return false;

@@ -42,8 +42,10 @@ bool progress_uses_descriptor(unsigned int first, unsigned int last);
 /* Ends the thread for good, once it has run what is due. No task may be scheduled after. */
 void progress_stop(void);
 
-/* The channel for ids whose context is a task. */
-struct rdma_event_channel *progress_channel(void);
+/* Makes an id whose events go to @task. The caller destroys any that it gets, even on failure. */
+int progress_create_id(struct task *task, enum rdma_port_space space, struct rdma_cm_id **id);
+/* Sends the events of an id, whose context is a task, to that task from now on. */
+int progress_adopt_id(struct rdma_cm_id *id);
 
 /* Runs the task by the deadline. An earlier request stands; run() asks again for what it needs. */
 void progress_schedule(struct task *task, int64_t deadline);

@@ -7,11 +7,18 @@
 /* The size of sockaddr_in6 before it had a scope id, which the kernel still accepts. */
 #define SOCKADDR_IN6_OLD_SIZE offsetof(struct sockaddr_in6, sin6_scope_id)
 
+/*
+ * A connecting stream learns its local address once the peer's has resolved. That takes a moment,
+ * or seconds for a host that is down, which an event loop cannot spare.
+ */
+#define NAME_PATIENCE (500 * NS_PER_MS)
+
 void sock_init(struct sock *sock, const struct file_ops *file_ops, const struct sock_ops *ops,
 	       int domain, int type)
 {
 	file_init(&sock->file, file_ops);
 	debt_init(&sock->debt, &sock->task);
+	sock->debt.lock = &sock->file.lock;
 	options_init(&sock->options);
 	sock->ops = ops;
 	sock->domain = domain;
@@ -24,6 +31,20 @@ void sock_destroy(struct sock *sock)
 	debt_settle(&sock->debt);
 	progress_forget(&sock->task);
 	options_destroy(&sock->options);
+}
+
+bool sock_lock_for_progress(struct sock *sock)
+{
+	int error = pthread_mutex_trylock(&sock->file.lock);
+
+	while (error && !sock->debt.stranded) {
+		struct timespec until;
+
+		clock_gettime(CLOCK_REALTIME, &until);
+		until = clock_to_timespec(until.tv_sec * NS_PER_S + until.tv_nsec + LEASE);
+		error = pthread_mutex_timedlock(&sock->file.lock, &until);
+	}
+	return !error;
 }
 
 static void leave(struct sock *sock)
@@ -276,16 +297,17 @@ int sock_shutdown(struct sock *sock, int how)
 
 int sock_name(struct sock *sock, bool of_peer, struct sockaddr *address, socklen_t *size)
 {
-	struct sock_wait wait = { .spin.over = true };
+	struct sock_wait wait = { .timeout = NAME_PATIENCE, .spin.over = true };
 	union sockaddr_any name;
 	int result;
 
-	/* Just after a connect began, the local address may take a moment to be known. */
 	pthread_mutex_lock(&sock->file.lock);
-	while ((result = sock->ops->name(sock, of_peer, &name)) == -EAGAIN)
-		sock_wait(sock, &wait);
+	while ((result = sock->ops->name(sock, of_peer, &name)) == -EAGAIN &&
+	       sock_wait(sock, &wait) != -EAGAIN)
+		;
 	pthread_mutex_unlock(&sock->file.lock);
-	return result ?: sock_export_address(sock, name, address, size);
+	return result && result != -EAGAIN ? result
+					   : sock_export_address(sock, name, address, size);
 }
 
 static int begin_transfer(struct transfer *transfer, const struct msghdr *message, int flags)

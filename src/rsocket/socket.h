@@ -50,6 +50,7 @@ struct sock_ops {
 	/* -EINPROGRESS or -EALREADY while it is under way; calling again then gives the outcome. */
 	int (*connect)(struct sock *sock, const union sockaddr_any *address);
 	int (*shutdown)(struct sock *sock, int how);
+	/* -EAGAIN with an address that is incomplete for now. */
 	int (*name)(struct sock *sock, bool of_peer, union sockaddr_any *address);
 	sock_attempt *send;
 	sock_attempt *receive;
@@ -82,6 +83,9 @@ void sock_init(struct sock *sock, const struct file_ops *file_ops, const struct 
 	       int domain, int type);
 /* From the task's run(), with the lock released. The caller then frees the memory. */
 void sock_destroy(struct sock *sock);
+
+/* Takes the lock; false if it will never be free, because its holder is exiting the process. */
+bool sock_lock_for_progress(struct sock *sock);
 
 /* The poll operation of every socket. */
 uint32_t sock_poll(struct file *file);

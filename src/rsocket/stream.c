@@ -1,13 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
-#include "rsocket/stream.h"
-
+/* A stream's life: its making, the ways in which its connection ends, and its freeing. */
 #include "rsocket/call.h"
+#include "rsocket/service.h"
 #include "util/error.h"
 
-/* Waking the progress thread costs about this much, so a queue that frees up sooner is waited for.
- */
-#define HAND_OVER_COST (5 * NS_PER_US)
-#define SHRINK_AFTER (2 * NS_PER_S)
 #define CLOSE_PATIENCE (120 * NS_PER_S)
 
 /*
@@ -31,7 +27,7 @@ void stream_reset(struct stream *stream)
 	file_wake(&stream->sock.file, WAKE_ANY);
 }
 
-static void note_peer_end(struct stream *stream)
+void stream_note_peer_end(struct stream *stream)
 {
 	const struct flow *flow = &stream->flow;
 
@@ -62,7 +58,7 @@ void stream_lose_link(struct stream *stream, int cause)
 	    (cause == 0 || (cause == -ENOLINK && id_is_iwarp(stream->id)))) {
 		flow->rx.end = FLOW_DISCONNECT;
 		flow->rx.whole = true;
-		note_peer_end(stream);
+		stream_note_peer_end(stream);
 	}
 	if (flow->rx.end < FLOW_DISCONNECT && flow->tx.end_sent < FLOW_DISCONNECT) {
 		log_info("the connection to %s was cut", sockaddr_format(&stream->peer.sa).text);
@@ -71,151 +67,6 @@ void stream_lose_link(struct stream *stream, int cause)
 	}
 	file_wake(&stream->sock.file, WAKE_ANY);
 	progress_schedule(&stream->sock.task, DEADLINE_NOW);
-}
-
-/* Moving data. */
-
-static void collect(struct stream *stream, int failure)
-{
-	struct flow *flow = &stream->flow;
-	enum flow_end end = flow->rx.end;
-	size_t unread = flow->rx.unread;
-	bool stalled = !flow_can_send(flow);
-	int result = link_collect(&stream->link, flow);
-
-	if (flow->rx.unread > unread)
-		file_wake(&stream->sock.file, POLLIN | POLLRDNORM | POLLPRI);
-	if (stalled && flow_can_send(flow))
-		file_wake(&stream->sock.file, POLLOUT | POLLWRNORM);
-	if (flow->rx.end != end)
-		note_peer_end(stream);
-	if (result < 0 || failure < 0)
-		stream_lose_link(stream, result ?: failure);
-}
-
-static bool may_post(struct stream *stream)
-{
-	if (stream->hushed_until &&
-	    (stream->link.inbox_next || !deadline_left(stream->hushed_until)))
-		stream->hushed_until = 0;
-	return stream_is_live(stream) && !stream->hushed_until;
-}
-
-void stream_post(struct stream *stream)
-{
-	int result = may_post(stream) ? link_post(&stream->link, &stream->flow) : 0;
-
-	/* What arrived before the failure still counts. */
-	if (result < 0)
-		collect(stream, result);
-}
-
-void stream_serve(struct sock *sock)
-{
-	struct stream *stream = stream_of(sock);
-
-	if (stream_is_live(stream))
-		collect(stream, 0);
-	stream_post(stream);
-	stream_notify(stream);
-}
-
-/* Only a completion wakes it. */
-void stream_rouse(struct stream *stream)
-{
-	if (!stream->link.queue.has_sleeper)
-		return;
-	flow_probe(&stream->flow);
-	stream_post(stream);
-}
-
-/* Who serves the link: the program's threads, or the progress thread. */
-
-static void hand_over(struct stream *stream)
-{
-	if (queue_arm(&stream->link.queue))
-		stream_serve(&stream->sock);
-	if (progress_watch(&stream->watch) < 0)
-		sock_schedule_lease(&stream->sock);
-}
-
-static void take_back(struct stream *stream)
-{
-	progress_unwatch(&stream->watch);
-	sock_schedule_lease(&stream->sock);
-}
-
-static bool needs_service(const struct stream *stream)
-{
-	return stream_is_live(stream) && (flow_is_held_up(&stream->flow) || stream->owner.eager);
-}
-
-static void stream_leave(struct sock *sock)
-{
-	struct stream *stream = stream_of(sock);
-
-	if (!needs_service(stream) || stream->link.queue.has_sleeper)
-		return;
-	if (!stream->watch.on && !stream->owner.eager && spin_is_possible()) {
-		int64_t deadline = clock_now() + HAND_OVER_COST;
-
-		while (needs_service(stream) && deadline_left(deadline))
-			stream_serve(sock);
-	}
-	if (needs_service(stream))
-		hand_over(stream);
-}
-
-static int stream_arm(struct file *file)
-{
-	struct stream *stream = stream_of(sock_of(file));
-
-	if (!stream_is_live(stream))
-		return -1;
-	queue_arm(&stream->link.queue);
-	return stream->link.queue.channel->fd;
-}
-
-static void stream_fired(struct file *file)
-{
-	struct stream *stream = stream_of(sock_of(file));
-
-	if (stream->link.queue.channel && queue_take_event(&stream->link.queue))
-		file_wake(file, WAKE_REARM);
-	if (stream->watch.on)
-		take_back(stream);
-}
-
-static int stream_sleep(struct sock *sock)
-{
-	struct stream *stream = stream_of(sock);
-
-	if (!stream_is_live(stream) || stream_peer_has_gone(stream) || stream->finishing ||
-	    stream->link.queue.has_sleeper)
-		return -EBUSY;
-
-	int result = queue_sleep(&stream->link.queue, &sock->file);
-
-	if (stream->watch.on)
-		take_back(stream);
-	if (result == 0 || result == -EINTR)
-		return result;
-	stream_lose_link(stream, result);
-	return 0;
-}
-
-void stream_establish(struct stream *stream)
-{
-	log_debug("rsocket %s is connected to %s%s", sockaddr_format(&stream->local.sa).text,
-		  sockaddr_format(&stream->peer.sa).text,
-		  stream->flow.peer.extended ? " (Hawser)" : "");
-	stream->state = STREAM_CONNECTED;
-	stream->watch.fd = stream->link.queue.channel->fd;
-	stream->active_at = clock_now();
-	debt_incur(&stream->sock.debt);
-	stream_serve(&stream->sock);
-	sock_schedule_lease(&stream->sock);
-	file_wake(&stream->sock.file, WAKE_ANY);
 }
 
 /* Shutting down and closing. */
@@ -251,10 +102,8 @@ static int stream_name(struct sock *sock, bool of_peer, union sockaddr_any *addr
 
 	if (of_peer && (stream->state != STREAM_CONNECTED || stream->reset))
 		return -ENOTCONN;
-	if (stream->state == STREAM_RESOLVING_ADDRESS)
-		return -EAGAIN;
 	*address = of_peer ? stream->peer : stream->local;
-	return 0;
+	return stream->state == STREAM_RESOLVING_ADDRESS ? -EAGAIN : 0;
 }
 
 /* As TCP does, it tells the peer when data is thrown away. */
@@ -314,6 +163,8 @@ static void stream_close(struct file *file)
 	pthread_mutex_lock(&file->lock);
 	stream->owner = (struct stream_owner){ 0 };
 	stream_finish(stream);
+	/* The connection may outlive this call, but the program's buffers are its own again. */
+	iomap_release(stream);
 	/* The port must be free by the time that close returns. */
 	if (stream->state <= STREAM_LISTENING)
 		handshake_fail(stream, 0);
@@ -346,62 +197,6 @@ void stream_release(struct stream *stream)
 
 /* The progress thread's part. */
 
-static void note_activity(struct stream *stream, int64_t now)
-{
-	const struct flow *flow = &stream->flow;
-	uint64_t activity = stream->finishing ? flow->tx.completed : flow->traffic;
-
-	if (activity == stream->activity)
-		return;
-	stream->activity = activity;
-	stream->active_at = now;
-	if (stream->finishing)
-		debt_made_headway();
-}
-
-static void run_idle_timers(struct stream *stream, int64_t now)
-{
-	int64_t idle = stream->sock.options.keepalive_idle;
-	struct task *task = &stream->sock.task;
-
-	if (flow_can_shrink(&stream->flow)) {
-		if (now >= stream->active_at + SHRINK_AFTER)
-			flow_shrink(&stream->flow);
-		else
-			progress_schedule(task, stream->active_at + SHRINK_AFTER);
-	}
-	if (idle) {
-		if (now >= max(stream->active_at, stream->probed_at) + idle) {
-			stream->probed_at = now;
-			flow_probe(&stream->flow);
-		}
-		progress_schedule(task, max(stream->active_at, stream->probed_at) + idle);
-	}
-}
-
-static void tend_link(struct stream *stream, int64_t now)
-{
-	struct queue *queue = &stream->link.queue;
-	bool fired = stream->watch.fired;
-	bool attended = sock_was_attended(&stream->sock) && !stream->finishing;
-	bool disarmed = fired && queue_take_event(queue);
-
-	stream->watch.fired = false;
-	stream_serve(&stream->sock);
-	note_activity(stream, now);
-	run_idle_timers(stream, now);
-	stream_post(stream);
-
-	if (!stream_is_live(stream) || (stream->finishing && finished_at(stream) == DEADLINE_NOW))
-		return;
-	if ((attended && !needs_service(stream)) || (fired && queue->has_sleeper))
-		take_back(stream);
-	else
-		hand_over(stream);
-	if (disarmed && !queue->armed)
-		file_wake(&stream->sock.file, WAKE_REARM);
-}
-
 static bool release_link(struct stream *stream)
 {
 	if (!stream->link.queue.has_sleeper) {
@@ -428,14 +223,15 @@ static void release_device(struct stream *stream)
 /* True once nothing is left to do but to free the stream. */
 static bool tend(struct stream *stream)
 {
-	SCOPED_LOCK(&stream->sock.file.lock);
 	int64_t now = clock_now();
 
 	handshake_tend(stream, now);
 	if (process_is_exiting() && stream->state == STREAM_CONNECTED && !stream->owner.ends_it)
 		stream_finish(stream);
 	if (stream_is_live(stream))
-		tend_link(stream, now);
+		service_tend(stream, now);
+	if (stream_is_live(stream) && !(stream->finishing && finished_at(stream) == DEADLINE_NOW))
+		service_assign(stream);
 	if (stream->link_down || stream->finishing)
 		stream_notify(stream);
 	if (stream->link_down)
@@ -445,7 +241,7 @@ static bool tend(struct stream *stream)
 	if (!stream->finishing)
 		return false;
 
-	note_activity(stream, now);
+	service_note_activity(stream, now);
 	if (now < finished_at(stream)) {
 		progress_schedule(&stream->sock.task, finished_at(stream));
 		return false;
@@ -464,8 +260,13 @@ static bool tend(struct stream *stream)
 static void stream_run(struct task *task)
 {
 	struct stream *stream = container_of(task, struct stream, sock.task);
+
+	if (!sock_lock_for_progress(&stream->sock))
+		return;
+
 	bool over = tend(stream);
 
+	pthread_mutex_unlock(&stream->sock.file.lock);
 	listener_tend(stream);
 	if (!over)
 		return;
@@ -474,11 +275,8 @@ static void stream_run(struct task *task)
 	free(stream);
 }
 
-static void stream_cm_event(struct task *task, const struct rdma_cm_event *event)
+static void take_event(struct stream *stream, const struct rdma_cm_event *event)
 {
-	struct stream *stream = container_of(task, struct stream, sock.task);
-
-	SCOPED_LOCK(&stream->sock.file.lock);
 	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		listener_request(stream, event);
 		return;
@@ -495,12 +293,22 @@ static void stream_cm_event(struct task *task, const struct rdma_cm_event *event
 
 	/* The peer's last words come before its hang-up, but by another road. */
 	if (stream_is_live(stream))
-		collect(stream, 0);
+		service_collect(stream, 0);
 	stream_lose_link(stream, event->event == RDMA_CM_EVENT_DISCONNECTED ? 0 : -ECONNRESET);
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
 		stream->device_gone = true;
-		progress_schedule(task, DEADLINE_NOW);
+		progress_schedule(&stream->sock.task, DEADLINE_NOW);
 	}
+}
+
+static void stream_cm_event(struct task *task, const struct rdma_cm_event *event)
+{
+	struct stream *stream = container_of(task, struct stream, sock.task);
+
+	if (!sock_lock_for_progress(&stream->sock))
+		return;
+	take_event(stream, event);
+	pthread_mutex_unlock(&stream->sock.file.lock);
 }
 
 int stream_create(int domain, struct stream **created)
@@ -508,15 +316,15 @@ int stream_create(int domain, struct stream **created)
 	static const struct file_ops file_ops = {
 		.kind = FILE_SOCKET,
 		.poll = sock_poll,
-		.arm = stream_arm,
-		.fired = stream_fired,
+		.arm = service_arm,
+		.fired = service_fired,
 		.close = stream_close,
 	};
 	static const struct sock_ops ops = {
 		.serve = stream_serve,
 		.events = transfer_events,
-		.leave = stream_leave,
-		.sleep = stream_sleep,
+		.leave = service_leave,
+		.sleep = service_sleep,
 		.bind = handshake_bind,
 		.connect = handshake_connect,
 		.shutdown = stream_shutdown,

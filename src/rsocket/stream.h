@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A stream socket. handshake.c makes its connection, and listener.c queues those of one that
- * listens; stream.c keeps the connection going and ends it; transfer.c gives sending and receiving
- * TCP's meanings; iomap.c adds direct writes.
+ * listens; service.c keeps the connection going, and stream.c ends it; transfer.c gives sending and
+ * receiving TCP's meanings; iomap.c adds direct writes.
  */
 #pragma once
 
@@ -125,7 +125,7 @@ void stream_release(struct stream *stream);
 /* Ends the connection as close does, and frees its link after; but the stream stays. */
 void stream_finish(struct stream *stream);
 bool stream_is_delivered(const struct stream *stream);
-/* Makes a thread that sleeps on the link look again. */
+/* Makes a thread that sleeps on the link look again, by causing a completion. */
 void stream_rouse(struct stream *stream);
 /* As when TCP gets a reset. */
 void stream_reset(struct stream *stream);

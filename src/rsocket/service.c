@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Keeping a connection going. The program's threads serve its link while they call often enough,
+ * and the progress thread does whenever they do not.
+ */
+#include "rsocket/service.h"
+
+#include "util/error.h"
+
+/* Waking the progress thread costs about this much, so a shorter hold-up is waited out. */
+#define HAND_OVER_COST (5 * NS_PER_US)
+#define SHRINK_AFTER (2 * NS_PER_S)
+
+/* Moving data. */
+
+void service_collect(struct stream *stream, int failure)
+{
+	struct flow *flow = &stream->flow;
+	enum flow_end end = flow->rx.end;
+	size_t unread = flow->rx.unread;
+	bool stalled = !flow_can_send(flow);
+	int result = link_collect(&stream->link, flow);
+
+	if (flow->rx.unread > unread)
+		file_wake(&stream->sock.file, POLLIN | POLLRDNORM | POLLPRI);
+	if (stalled && flow_can_send(flow))
+		file_wake(&stream->sock.file, POLLOUT | POLLWRNORM);
+	if (flow->rx.end != end)
+		stream_note_peer_end(stream);
+	if (result < 0 || failure < 0)
+		stream_lose_link(stream, result ?: failure);
+}
+
+static bool may_post(struct stream *stream)
+{
+	if (stream->hushed_until &&
+	    (stream->link.inbox_next || !deadline_left(stream->hushed_until)))
+		stream->hushed_until = 0;
+	return stream_is_live(stream) && !stream->hushed_until;
+}
+
+void stream_post(struct stream *stream)
+{
+	int result = may_post(stream) ? link_post(&stream->link, &stream->flow) : 0;
+
+	/* What arrived before the failure still counts. */
+	if (result < 0)
+		service_collect(stream, result);
+}
+
+void stream_serve(struct sock *sock)
+{
+	struct stream *stream = stream_of(sock);
+
+	if (stream_is_live(stream))
+		service_collect(stream, 0);
+	stream_post(stream);
+	stream_notify(stream);
+}
+
+void stream_rouse(struct stream *stream)
+{
+	if (!stream->link.queue.has_sleeper)
+		return;
+	flow_probe(&stream->flow);
+	stream_post(stream);
+}
+
+/* Who serves the link: the program's threads, or the progress thread. */
+
+static void hand_over(struct stream *stream)
+{
+	if (queue_arm(&stream->link.queue))
+		stream_serve(&stream->sock);
+	if (progress_watch(&stream->watch) < 0)
+		sock_schedule_lease(&stream->sock);
+}
+
+static void take_back(struct stream *stream)
+{
+	progress_unwatch(&stream->watch);
+	sock_schedule_lease(&stream->sock);
+}
+
+static bool needs_service(const struct stream *stream)
+{
+	return stream_is_live(stream) && (flow_is_held_up(&stream->flow) || stream->owner.eager);
+}
+
+void service_leave(struct sock *sock)
+{
+	struct stream *stream = stream_of(sock);
+
+	/* A read can leave borrowed buffers idle, and raises no event to say so. */
+	if (stream->watch.on && flow_can_shrink(&stream->flow))
+		progress_schedule(&sock->task, stream->active_at + SHRINK_AFTER);
+	if (!needs_service(stream) || stream->link.queue.has_sleeper)
+		return;
+	if (!stream->watch.on && !stream->owner.eager && spin_is_possible()) {
+		int64_t deadline = clock_now() + HAND_OVER_COST;
+
+		while (needs_service(stream) && deadline_left(deadline))
+			stream_serve(sock);
+	}
+	if (needs_service(stream))
+		hand_over(stream);
+}
+
+int service_arm(struct file *file)
+{
+	struct stream *stream = stream_of(sock_of(file));
+
+	if (!stream_is_live(stream))
+		return -1;
+	queue_arm(&stream->link.queue);
+	return stream->link.queue.channel->fd;
+}
+
+void service_fired(struct file *file)
+{
+	struct stream *stream = stream_of(sock_of(file));
+
+	if (stream->link.queue.channel && queue_take_event(&stream->link.queue))
+		file_wake(file, WAKE_REARM);
+	if (stream->watch.on)
+		take_back(stream);
+}
+
+int service_sleep(struct sock *sock)
+{
+	struct stream *stream = stream_of(sock);
+
+	if (!stream_is_live(stream) || stream_peer_has_gone(stream) || stream->finishing ||
+	    stream->link.queue.has_sleeper)
+		return -EBUSY;
+
+	int result = queue_sleep(&stream->link.queue, &sock->file);
+
+	if (stream->watch.on)
+		take_back(stream);
+	if (result == 0 || result == -EINTR)
+		return result;
+	stream_lose_link(stream, result);
+	return 0;
+}
+
+void stream_establish(struct stream *stream)
+{
+	log_debug("rsocket %s is connected to %s%s", sockaddr_format(&stream->local.sa).text,
+		  sockaddr_format(&stream->peer.sa).text,
+		  stream->flow.peer.extended ? " (Hawser)" : "");
+	stream->state = STREAM_CONNECTED;
+	stream->watch.fd = stream->link.queue.channel->fd;
+	stream->active_at = clock_now();
+	debt_incur(&stream->sock.debt);
+	stream_serve(&stream->sock);
+	sock_schedule_lease(&stream->sock);
+	file_wake(&stream->sock.file, WAKE_ANY);
+}
+
+/* The progress thread's part. */
+
+void service_note_activity(struct stream *stream, int64_t now)
+{
+	const struct flow *flow = &stream->flow;
+	uint64_t activity = stream->finishing ? flow->tx.completed : flow->traffic;
+
+	if (activity == stream->activity)
+		return;
+	stream->activity = activity;
+	stream->active_at = now;
+	if (stream->finishing)
+		debt_made_headway();
+}
+
+static void shrink(struct stream *stream)
+{
+	bool stalled = !flow_can_send(&stream->flow);
+
+	flow_shrink(&stream->flow);
+	/* The resident buffers are in use again. */
+	if (stalled && flow_can_send(&stream->flow))
+		file_wake(&stream->sock.file, POLLOUT | POLLWRNORM);
+}
+
+static void run_timers(struct stream *stream, int64_t now)
+{
+	int64_t idle = stream->sock.options.keepalive_idle;
+	struct task *task = &stream->sock.task;
+
+	if (stream->hushed_until > now)
+		progress_schedule(task, stream->hushed_until);
+	if (flow_can_shrink(&stream->flow)) {
+		if (now >= stream->active_at + SHRINK_AFTER)
+			shrink(stream);
+		else
+			progress_schedule(task, stream->active_at + SHRINK_AFTER);
+	}
+	if (idle) {
+		if (now >= max(stream->active_at, stream->probed_at) + idle) {
+			stream->probed_at = now;
+			flow_probe(&stream->flow);
+		}
+		progress_schedule(task, max(stream->active_at, stream->probed_at) + idle);
+	}
+}
+
+void service_tend(struct stream *stream, int64_t now)
+{
+	/* A thread may be asleep on the same event, for a reason that readiness does not show. */
+	if (stream->watch.fired && queue_take_event(&stream->link.queue))
+		file_wake(&stream->sock.file, WAKE_REARM);
+	stream_serve(&stream->sock);
+	service_note_activity(stream, now);
+	run_timers(stream, now);
+	stream_post(stream);
+}
+
+void service_assign(struct stream *stream)
+{
+	bool attended = sock_was_attended(&stream->sock) && !stream->finishing;
+	bool for_sleeper = stream->watch.fired && stream->link.queue.has_sleeper;
+
+	stream->watch.fired = false;
+	if (for_sleeper || (attended && !needs_service(stream)))
+		take_back(stream);
+	else
+		hand_over(stream);
+}

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Where an rsocket's work passes between the program's threads and the progress thread. */
+#include <stdio.h>
+
+#include "support.h"
+
+#define NOBODY 65534
+
+/* Buffers are kept from a fork, which shows them on a device that pins nothing. */
+static long buffer_kib(void)
+{
+	FILE *maps = fopen("/proc/self/smaps", "re");
+	char line[512];
+	long size = 0;
+	long total = 0;
+
+	while (fgets(line, sizeof(line), maps)) {
+		if (strncmp(line, "Size:", 5) == 0)
+			size = strtol(line + 5, NULL, 10);
+		else if (strncmp(line, "VmFlags:", 8) == 0 && strstr(line, " dc"))
+			total += size;
+	}
+	fclose(maps);
+	return total;
+}
+
+START_TEST(buffers_shrink_after_a_late_read)
+{
+	struct pair pair = stream_pair();
+
+	exchange(pair);
+
+	long idle = buffer_kib();
+	size_t held = fill(pair.client);
+	long full = buffer_kib();
+
+	ck_assert_int_gt(full, idle);
+	/* Once the sender has shrunk, no timer is left to notice the read. */
+	for (int64_t since = now_ms(); buffer_kib() >= full; nap_ms(20))
+		keep_waiting(since, "the sender to shrink");
+	expect_pattern(pair.server, 0, held);
+	for (int64_t since = now_ms(); buffer_kib() > idle; nap_ms(20))
+		keep_waiting(since, "the receiver to shrink");
+}
+END_TEST
+
+static ssize_t close_socket(void *fd)
+{
+	return rclose(*(int *)fd);
+}
+
+START_TEST(lingering_close_returns_once_the_data_is_delivered)
+{
+	struct peer peer = peer_start(connect_and_idle);
+	int fd = accept_over(peer.link);
+	struct task closer;
+
+	set_linger(fd, 600);
+	peer_stop(peer);
+	send_text(fd, "last words");
+	task_start_blocked(&closer, close_socket, &fd);
+	must(kill(peer.pid, SIGCONT));
+	must(task_finish(&closer));
+	peer_kill(peer);
+}
+END_TEST
+
+static char area[256 * 1024];
+
+static void write_until_refused(int link)
+{
+	struct address address = with_port(host_address(AF_INET), (int)hear(link));
+	int fd = stream_socket();
+
+	set_int(fd, SOL_RDMA, RDMA_IOMAPSIZE, 1);
+	must(rconnect(fd, &address.sa, address.len));
+	expect_text(fd, "mapped");
+	memset(area, 1, sizeof(area));
+	send_text(fd, "writing");
+	while (riowrite(fd, area, sizeof(area), 0, MSG_NOSIGNAL) == sizeof(area))
+		;
+}
+
+START_TEST(close_withdraws_every_mapping)
+{
+	struct peer peer = peer_start(write_until_refused);
+	int fd = accept_over(peer.link);
+
+	must(riomap(fd, area, sizeof(area), PROT_WRITE, 0, 0));
+	send_text(fd, "mapped");
+	expect_text(fd, "writing");
+	nap_ms(5);
+	must(rclose(fd));
+	memset(area, 0, sizeof(area));
+	peer_finish(peer);
+	ck_assert_ptr_null(memchr(area, 1, sizeof(area)));
+}
+END_TEST
+
+static void exit_at_once(int signal)
+{
+	exit(signal != SIGSEGV); // NOLINT(bugprone-signal-handler): programs do this.
+}
+
+/* The fault comes while the library copies the data, which it does under the socket's lock. */
+static void exit_inside_a_send(int link)
+{
+	int interrupted = connect_over(link);
+	int other = connect_over(link);
+	void *unreadable = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	signal(SIGSEGV, exit_at_once);
+	hear(link);
+	send_text(other, "complete");
+	rsend(interrupted, unreadable, 1, 0);
+}
+
+START_TEST(exit_from_a_signal_handler_still_ends_the_other_streams)
+{
+	struct peer peer = peer_start(exit_inside_a_send);
+	int interrupted = accept_over(peer.link);
+	int other = accept_over(peer.link);
+
+	tell(peer.link, 0);
+	expect_text(other, "complete");
+	expect_eof(other);
+	must_fail(receive_byte(&interrupted), ECONNRESET);
+	peer_finish(peer);
+}
+END_TEST
+
+static void connect_before_and_after_setuid(int link)
+{
+	int old = hear(link) ? new_listener() : stream_socket();
+
+	must(setuid(NOBODY));
+	exchange(stream_pair());
+
+	struct pair datagrams = dgram_pair(AF_INET);
+
+	send_text(datagrams.client, "datagram");
+	expect_text(datagrams.server, "datagram");
+	must(rclose(old));
+}
+
+START_TEST(new_rsockets_work_after_setuid)
+{
+	struct peer peer = peer_start(connect_before_and_after_setuid);
+
+	tell(peer.link, _i);
+	peer_finish(peer);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+	Suite *suite = suite_create("handover");
+	TCase *group = add_case(suite, "handover", NULL);
+
+	tcase_add_test(group, buffers_shrink_after_a_late_read);
+	tcase_add_loop_test(group, lingering_close_returns_once_the_data_is_delivered, 0, 8);
+	tcase_add_loop_test(group, close_withdraws_every_mapping, 0, 4);
+	tcase_add_test(group, exit_from_a_signal_handler_still_ends_the_other_streams);
+	/* Only root can change its user. */
+	if (geteuid() == 0)
+		tcase_add_loop_test(group, new_rsockets_work_after_setuid, 0, 2);
+	return suite;
+}
