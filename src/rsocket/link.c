@@ -14,6 +14,13 @@
 #define COMPLETIONS_AT_ONCE 32
 #define WORKS_AT_ONCE 16
 #define RECEIVE_ID UINT64_MAX
+#define IGNORED_ID (UINT64_MAX - 1)
+
+/*
+ * siw lends TCP the very pages of an unsignalled write of a page or more, and TCP may still be
+ * using them when a later completion says that the memory is free. A signalled write is copied.
+ */
+#define IWARP_SIGNAL_FROM 4096
 
 struct link_stage {
 	struct wire_mapping entry;
@@ -218,6 +225,8 @@ int link_collect(struct link *link, struct flow *flow)
 		for (const struct ibv_wc *wc = completions; wc < completions + count; wc++) {
 			if (wc->status != IBV_WC_SUCCESS) {
 				failure = failure ?: failure_of(wc);
+			} else if (wc->wr_id == IGNORED_ID) {
+				continue;
 			} else if (wc->wr_id != RECEIVE_ID) {
 				flow_completed(flow, (uint32_t)wc->wr_id);
 			} else if (take_message(link, flow, wc) == 0) {
@@ -281,14 +290,18 @@ static void add_work(struct link *link, struct batch *batch, const struct work *
 		last->wr.rdma.remote_addr = work->to.address;
 		last->wr.rdma.rkey = work->to.key;
 		last->imm_data = htobe32(work->message);
+		last->wr_id = IGNORED_ID;
+		if (link->inbox && work->to.length >= IWARP_SIGNAL_FROM)
+			last->send_flags |= IBV_SEND_SIGNALED;
 	}
 	if (!last || (link->inbox && work->has_message))
 		last = add_request(link, batch, IBV_WR_SEND,
 				   (struct ibv_sge){ (uintptr_t)message, sizeof(*message),
 						     link->resident->lkey });
-	last->wr_id = work->serial;
-	if (work->signalled)
+	if (work->signalled) {
+		last->wr_id = work->serial;
 		last->send_flags |= IBV_SEND_SIGNALED;
+	}
 }
 
 int link_post(struct link *link, struct flow *flow)
