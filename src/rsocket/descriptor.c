@@ -74,6 +74,7 @@ int descriptor_socket(int domain, int type, int protocol)
 		kernel_close(fd);
 		return result;
 	}
+	options_adopt(&sock->options, domain, fd);
 	sock->nonblocking = type & SOCK_NONBLOCK;
 	return install(fd, &sock->file);
 }

@@ -21,6 +21,7 @@
 #define ASK_EVERY (100 * NS_PER_MS)
 #define TRUST_FOR (2 * NS_PER_S)
 
+#define ROOM_CHECK_EVERY NS_PER_MS
 #define CLOSE_PATIENCE (5 * NS_PER_S)
 
 struct datagram {
@@ -40,6 +41,7 @@ struct dgram {
 	size_t received_size;
 	size_t default_buffer;
 	int64_t finishing_since;
+	bool udp_full; /* The kernel has refused a datagram for lack of room. */
 	uint8_t scratch[UDP_MAX];
 };
 
@@ -77,12 +79,16 @@ static int set_name(struct dgram *dgram, bool of_peer, union sockaddr_any addres
 	if (dgram->sock.domain == AF_INET6)
 		sockaddr_map(&address);
 
+	in_port_t old_port = sockaddr_port(&dgram->local.sa);
 	socklen_t size = sockaddr_family_size(dgram->sock.domain);
 	int result = of_peer ? kernel(connect, dgram->udp.fd, &address, size)
 			     : kernel(bind, dgram->udp.fd, &address, size);
 
 	read_name(dgram, false, &dgram->local);
 	read_name(dgram, true, &dgram->peer);
+	/* Disconnecting gives up a port that the kernel had chosen. */
+	if (old_port && old_port != sockaddr_port(&dgram->local.sa))
+		directory_forget_addresses(&dgram->directory);
 	return result;
 }
 
@@ -126,9 +132,7 @@ static int send_by_udp(struct dgram *dgram, union sockaddr_any to, struct wire_u
 				  .msg_iovlen = ARRAY_SIZE(parts) };
 	int result = kernel(sendmsg, dgram->udp.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
 
-	/* With the interface's queue full the datagram is lost, as it may be anywhere on its way.
-	 */
-	return result >= 0 || result == -EAGAIN ? 0 : result;
+	return min(result, 0);
 }
 
 static void note_error(struct dgram *dgram, int error)
@@ -225,11 +229,15 @@ static int dgram_send(struct sock *sock, struct transfer *transfer)
 	struct peer *peer = find_or_add(dgram, to, now);
 
 	result = peer ? send_by_rdma(dgram, peer, transfer->cursor, now) : -ENOLINK;
-	if (result == -ENOLINK)
-		result = send_by_udp(
-			dgram, *to,
-			(struct wire_udp){ WIRE_UDP_DATA, peer ? port_qp_number(peer->port) : 0 },
-			peer ? &peer->port->address : &dgram->local, transfer->cursor);
+	if (result == -ENOLINK) {
+		struct wire_udp header = { WIRE_UDP_DATA, peer ? port_qp_number(peer->port) : 0 };
+
+		result = send_by_udp(dgram, *to, header,
+				     peer ? &peer->port->address : &dgram->local, transfer->cursor);
+		dgram->udp_full = result == -EAGAIN;
+		if (dgram->udp_full)
+			progress_schedule(&sock->task, now + ROOM_CHECK_EVERY);
+	}
 	if (result == 0)
 		transfer->done = transfer->cursor.left;
 	return result;
@@ -361,6 +369,8 @@ static uint32_t dgram_events(struct sock *sock)
 		if (port_is_full(port))
 			events &= ~(uint32_t)POLLOUT;
 	}
+	if (dgram->udp_full)
+		events &= ~(uint32_t)POLLOUT;
 	if (sock->read_shut)
 		events |= POLLIN | POLLRDHUP | (sock->write_shut ? POLLHUP : 0);
 	return events;
@@ -430,6 +440,18 @@ static void dgram_close(struct file *file)
 	progress_schedule(&dgram->sock.task, DEADLINE_NOW);
 }
 
+static void check_udp_room(struct dgram *dgram, int64_t now)
+{
+	struct pollfd entry = { .fd = dgram->udp.fd, .events = POLLOUT };
+
+	if (kernel(ppoll, &entry, 1, &(struct timespec){ 0 }, NULL, 0) == 0 && entry.fd >= 0) {
+		progress_schedule(&dgram->sock.task, now + ROOM_CHECK_EVERY);
+		return;
+	}
+	dgram->udp_full = false;
+	file_wake(&dgram->sock.file, POLLOUT | POLLWRNORM);
+}
+
 /* True once nothing is left to do but to free the socket. */
 static bool tend(struct dgram *dgram)
 {
@@ -450,6 +472,8 @@ static bool tend(struct dgram *dgram)
 	else
 		dgram_arm(&sock->file);
 	dgram_serve(sock);
+	if (dgram->udp_full)
+		check_udp_room(dgram, now);
 	progress_schedule(&sock->task, directory_expire(&dgram->directory, now));
 
 	if (!dgram->finishing_since)

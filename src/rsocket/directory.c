@@ -46,6 +46,14 @@ static void close_port(struct directory *directory, struct port *port)
 	port->failed = false;
 }
 
+void directory_forget_addresses(struct directory *directory)
+{
+	list_for_each(struct port, port, &directory->ports, node) {
+		close_port(directory, port);
+		port->address.sa.sa_family = AF_UNSPEC;
+	}
+}
+
 void directory_destroy(struct directory *directory)
 {
 	list_for_each_safe(struct port, port, &directory->ports, node) {
@@ -97,26 +105,34 @@ static int choose_source(const union sockaddr_any *address, const union sockaddr
 	return result;
 }
 
-static struct port *port_for(struct directory *directory, const union sockaddr_any *source,
-			     struct link_sizes sizes)
+static void open_port(struct directory *directory, struct port *port, struct link_sizes sizes)
 {
-	list_for_each(struct port, known, &directory->ports, node) {
-		if (sockaddr_equal(&known->address.sa, &source->sa))
-			return known;
-	}
-
-	struct port *port = calloc(1, sizeof(*port));
-
-	if (!port)
-		return NULL;
-	port->address = *source;
-	list_append(&directory->ports, &port->node);
-
 	int result = port_open(port, directory->task, sizes);
 
 	if (result < 0 && log_enabled(LOG_LEVEL_INFO))
 		log_write(LOG_LEVEL_INFO, -result, "datagrams from %s go by kernel UDP",
-			  sockaddr_format(&source->sa).text);
+			  sockaddr_format(&port->address.sa).text);
+}
+
+static struct port *port_for(struct directory *directory, const union sockaddr_any *source,
+			     struct link_sizes sizes)
+{
+	struct port *port = NULL;
+
+	list_for_each(struct port, known, &directory->ports, node) {
+		if (known->address.sa.sa_family == AF_UNSPEC)
+			port = known;
+		else if (sockaddr_equal(&known->address.sa, &source->sa))
+			return known;
+	}
+	if (!port) {
+		port = calloc(1, sizeof(*port));
+		if (!port)
+			return NULL;
+		list_append(&directory->ports, &port->node);
+	}
+	port->address = *source;
+	open_port(directory, port, sizes);
 	return port;
 }
 
@@ -193,8 +209,12 @@ void directory_event(struct directory *directory, const struct rdma_cm_event *ev
 int64_t directory_expire(struct directory *directory, int64_t now)
 {
 	list_for_each(struct port, port, &directory->ports, node) {
-		if (port->failed)
-			close_port(directory, port);
+		if (!port->failed)
+			continue;
+		/* One peer's oversized message is enough to break the queue pair for all. */
+		close_port(directory, port);
+		open_port(directory, port, port->sizes);
+		progress_schedule(directory->task, DEADLINE_NOW);
 	}
 	list_for_each_safe(struct peer, peer, &directory->by_use, by_use) {
 		if (now < peer->used_at + PEER_LIFETIME)

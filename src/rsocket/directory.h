@@ -34,6 +34,9 @@ struct directory {
 void directory_init(struct directory *directory, struct task *task);
 void directory_destroy(struct directory *directory);
 
+/* The socket has lost its UDP port, and with it all that its peers knew it by. */
+void directory_forget_addresses(struct directory *directory);
+
 struct peer *directory_find(struct directory *directory, const union sockaddr_any *address);
 
 /* NULL if the directory is full or memory is short: the peer is then served by UDP alone. */
@@ -46,7 +49,7 @@ void directory_touch(struct directory *directory, struct peer *peer, int64_t now
 void directory_resolve(struct directory *directory, struct peer *peer);
 void directory_event(struct directory *directory, const struct rdma_cm_event *event);
 
-/* Drops idle peers and failed ports, and returns when it is next worth calling. */
+/* Drops idle peers and replaces failed ports, and returns when it is next worth calling. */
 int64_t directory_expire(struct directory *directory, int64_t now);
 
 bool directory_has_sends_in_flight(const struct directory *directory);

@@ -27,20 +27,20 @@ static int set_id_option(struct rdma_cm_id *id, int name, void *value, size_t si
 	return rdma_set_option(id, RDMA_OPTION_ID, name, value, size) ? last_error() : 0;
 }
 
-static int create_id(struct stream *stream)
+/* Each id keeps to one family: on iWARP the CM turns away the IPv4 clients of an IPv6 listener. */
+static int create_id(struct stream *stream, struct rdma_cm_id **id)
 {
-	struct options *options = &stream->sock.options;
 	int on = 1;
-	int result = progress_create_id(&stream->sock.task, stream->port_space, &stream->id);
+	int result = progress_create_id(&stream->sock.task, stream->port_space, id);
 
 	if (result < 0)
 		return result;
-	if (options->reuse_address &&
-	    set_id_option(stream->id, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)))
+	if (stream->sock.options.reuse_address &&
+	    set_id_option(*id, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)))
 		return last_error();
-	if (options->v6_only < 0)
+	if (stream->sock.domain != AF_INET6)
 		return 0;
-	return set_id_option(stream->id, RDMA_OPTION_ID_AFONLY, &options->v6_only, sizeof(int));
+	return set_id_option(*id, RDMA_OPTION_ID_AFONLY, &on, sizeof(on));
 }
 
 /* The CM says "not available" also of a port that is taken, if either address is the wildcard. */
@@ -54,24 +54,40 @@ static int bind_error(struct rdma_cm_id *id, union sockaddr_any address)
 	return rdma_bind_addr(id, &address.sa) == 0 ? -EADDRINUSE : error;
 }
 
+/* Fills in the port, if it was left open. */
+static int create_bound_id(struct stream *stream, struct rdma_cm_id **id,
+			   union sockaddr_any *address)
+{
+	int result = create_id(stream, id);
+
+	if (result < 0)
+		return result;
+	if (rdma_bind_addr(*id, &address->sa) != 0)
+		return bind_error(*id, *address);
+	sockaddr_set_port(&address->sa, rdma_get_src_port(*id));
+	return 0;
+}
+
 static int bind_id(struct stream *stream, union sockaddr_any address)
 {
-	int result = create_id(stream);
+	int result = create_bound_id(stream, &stream->id, &address);
 
-	if (result == 0 && rdma_bind_addr(stream->id, &address.sa) != 0)
-		result = bind_error(stream->id, address);
-	if (result < 0) {
-		stream_release(stream);
-		return result;
+	if (result == 0 && address.sa.sa_family == AF_INET6 && sockaddr_is_wildcard(&address.sa) &&
+	    !stream->sock.options.v6_only) {
+		union sockaddr_any ipv4 = { .in = { AF_INET, address.in6.sin6_port } };
+
+		result = create_bound_id(stream, &stream->ipv4_id, &ipv4);
 	}
-	sockaddr_set_port(&address.sa, rdma_get_src_port(stream->id));
-	stream->local = address;
-	return 0;
+	if (result < 0)
+		stream_release(stream);
+	else
+		stream->local = address;
+	return result;
 }
 
 static bool forbids_ipv4(const struct stream *stream, const union sockaddr_any *address)
 {
-	return stream->sock.options.v6_only > 0 && address->sa.sa_family == AF_INET;
+	return stream->sock.options.v6_only && address->sa.sa_family == AF_INET;
 }
 
 int handshake_bind(struct sock *sock, const union sockaddr_any *address)
@@ -115,7 +131,7 @@ static int prepare_id(struct stream *stream, int family)
 	union sockaddr_any bound = stream->bound;
 
 	if (bound.sa.sa_family == AF_UNSPEC)
-		return create_id(stream);
+		return create_id(stream, &stream->id);
 	if (bound.sa.sa_family != family) {
 		if (!sockaddr_is_wildcard(&bound.sa))
 			return -ENETUNREACH;

@@ -9,7 +9,9 @@
 
 /* As Linux's default for net.core.somaxconn. */
 #define BACKLOG_MAX 4096U
-#define HALF_OPEN_MAX 1024U
+/* Each holds a descriptor and pinned memory. At this many, one that has stalled makes way. */
+#define HALF_OPEN_MAX 256U
+#define STALLED_AFTER NS_PER_S
 #define REQUESTS_MAX 4096U
 /* The CM's backlog only holds requests until the progress thread reads them. */
 #define CM_BACKLOG 1024
@@ -39,7 +41,8 @@ int listener_listen(struct stream *stream, int backlog)
 
 		if (result < 0)
 			return result;
-		if (rdma_listen(stream->id, CM_BACKLOG) != 0)
+		if (rdma_listen(stream->id, CM_BACKLOG) != 0 ||
+		    (stream->ipv4_id && rdma_listen(stream->ipv4_id, CM_BACKLOG) != 0))
 			return last_error();
 		stream->state = STREAM_LISTENING;
 	}
@@ -169,7 +172,8 @@ static void answer(struct stream *listener, struct stream *child)
 	SCOPED_LOCK(&child->sock.file.lock);
 	child->listener = listener;
 
-	int result = handshake_accept(child);
+	/* Its device may have been removed while it waited. */
+	int result = child->id ? handshake_accept(child) : -ENETDOWN;
 
 	if (result == 0)
 		return;
@@ -178,8 +182,35 @@ static void answer(struct stream *listener, struct stream *child)
 		listener->backlog.error = result;
 		file_wake(&listener->sock.file, POLLIN | POLLRDNORM);
 	}
-	rdma_reject(child->id, NULL, 0);
+	if (child->id)
+		rdma_reject(child->id, NULL, 0);
 	handshake_fail(child, result);
+}
+
+static struct stream *oldest_in_the_way(struct stream *listener)
+{
+	struct backlog *backlog = &listener->backlog;
+
+	SCOPED_LOCK(&listener->sock.file.lock);
+	if (!backlog->request_count || backlog->half_open_count < HALF_OPEN_MAX)
+		return NULL;
+	return list_first(&backlog->half_open, struct stream, node);
+}
+
+/* Only the progress thread settles a half-open connection, so it stays one between the locks. */
+static void make_way(struct stream *listener)
+{
+	struct stream *child = oldest_in_the_way(listener);
+
+	if (!child)
+		return;
+
+	SCOPED_LOCK(&child->sock.file.lock);
+	if (deadline_left(child->active_at + STALLED_AFTER))
+		progress_schedule(&listener->sock.task, child->active_at + STALLED_AFTER);
+	else
+		handshake_fail(child, fail(ETIMEDOUT, "%s has stalled, and others are waiting",
+					   sockaddr_format(&child->peer.sa).text));
 }
 
 static void take_orphans(struct stream *listener, struct list *orphans)
@@ -202,6 +233,7 @@ void listener_tend(struct stream *listener)
 
 	for (struct stream *child; (child = next_to_answer(listener));)
 		answer(listener, child);
+	make_way(listener);
 	take_orphans(listener, &orphans);
 	while (!list_empty(&orphans))
 		discard(pop(&orphans));

@@ -212,8 +212,12 @@ static void take_datagram(struct port *port, const struct ibv_wc *completion, po
 	union sockaddr_any source;
 	int header_size = wire_ud_decode(message, size, &source);
 
-	if (header_size >= 0)
+	if (header_size >= 0 && source.sa.sa_family == port->address.sa.sa_family) {
+		/* The header has no room for the interface, without which no reply can be sent. */
+		if (source.sa.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&source.in6.sin6_addr))
+			source.in6.sin6_scope_id = port->address.in6.sin6_scope_id;
 		deliver(context, &source, message + header_size, size - (size_t)header_size);
+	}
 	post_receive(port, completion->wr_id);
 }
 

@@ -95,7 +95,6 @@ void options_init(struct options *options)
 {
 	*options = (struct options){
 		.low_water = 1,
-		.v6_only = -1,
 		.sizes = {
 			.send_queue = (uint32_t)setting_number(SETTING_RSOCKET_SQ_SIZE),
 			.receive_queue = (uint32_t)setting_number(SETTING_RSOCKET_RQ_SIZE),
@@ -170,6 +169,11 @@ static int read_back(int fd, int level, int name)
 	return value;
 }
 
+void options_adopt(struct options *options, int domain, int fd)
+{
+	options->v6_only = domain == AF_INET6 && read_back(fd, IPPROTO_IPV6, IPV6_V6ONLY);
+}
+
 static int64_t timeout_from(const void *value)
 {
 	struct timeval time;
@@ -189,6 +193,20 @@ static size_t buffer_from(const void *value)
 
 	memcpy(&size, value, sizeof(size));
 	return 2 * (size_t)clamp(size, 1, INT_MAX / 2);
+}
+
+static struct stream *as_stream(struct sock *sock)
+{
+	return sock->type == SOCK_STREAM ? stream_of(sock) : NULL;
+}
+
+static void note_buffers(struct sock *sock)
+{
+	struct stream *stream = as_stream(sock);
+
+	if (stream && stream->flow.config.source)
+		flow_set_limits(&stream->flow, sock->options.send_buffer,
+				sock->options.receive_buffer);
 }
 
 static void note_keepalive(struct sock *sock, int fd)
@@ -214,10 +232,12 @@ static void note_socket_option(struct sock *sock, int fd, int name, const void *
 	case SO_RCVBUF:
 	case SO_RCVBUFFORCE:
 		options->receive_buffer = buffer_from(value);
+		note_buffers(sock);
 		break;
 	case SO_SNDBUF:
 	case SO_SNDBUFFORCE:
 		options->send_buffer = buffer_from(value);
+		note_buffers(sock);
 		break;
 	case SO_LINGER:
 		memcpy(&options->linger, value, sizeof(options->linger));
@@ -251,11 +271,6 @@ static void note(struct sock *sock, int fd, int level, int name, const void *val
 	else if ((level == IPPROTO_IP && name == IP_TOS) ||
 		 (level == IPPROTO_IPV6 && name == IPV6_TCLASS))
 		sock->options.tos = (uint8_t)read_back(fd, level, name);
-}
-
-static struct stream *as_stream(struct sock *sock)
-{
-	return sock->type == SOCK_STREAM ? stream_of(sock) : NULL;
 }
 
 static int set_route(struct options *options, const void *value, socklen_t size)
@@ -434,6 +449,10 @@ int sock_get_option(struct sock *sock, int fd, int level, int name, void *value,
 		return answer_int(sock->domain, value, size);
 	if (level == SOL_SOCKET && name == SO_ACCEPTCONN)
 		return answer_int(stream && stream->state == STREAM_LISTENING, value, size);
+	if (level == SOL_SOCKET && name == SO_RCVBUF && stream && !sock->options.receive_buffer)
+		return answer_int((int)setting_number(SETTING_RSOCKET_RCVBUF), value, size);
+	if (level == SOL_SOCKET && name == SO_SNDBUF && stream && !sock->options.send_buffer)
+		return answer_int((int)setting_number(SETTING_RSOCKET_SNDBUF), value, size);
 
 	apply_saved(&sock->options, fd);
 

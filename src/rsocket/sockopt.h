@@ -19,8 +19,8 @@ struct options {
 	size_t receive_buffer; /* 0 until the program sets it. */
 	size_t send_buffer;
 	size_t low_water;
-	int v6_only; /* -1 for the system's default. */
 	uint8_t tos;
+	bool v6_only;
 	bool reuse_address;
 	bool urgent_inline;
 
@@ -35,6 +35,8 @@ struct options {
 };
 
 void options_init(struct options *options);
+/* Takes the defaults that the system has given the new kernel socket @fd. */
+void options_adopt(struct options *options, int domain, int fd);
 int options_inherit(struct options *options, const struct options *listener);
 void options_destroy(struct options *options);
 

@@ -192,7 +192,10 @@ void stream_release(struct stream *stream)
 	link_destroy(&stream->link);
 	if (stream->id)
 		rdma_destroy_id(stream->id);
+	if (stream->ipv4_id)
+		rdma_destroy_id(stream->ipv4_id);
 	stream->id = NULL;
+	stream->ipv4_id = NULL;
 }
 
 /* The progress thread's part. */

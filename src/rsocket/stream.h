@@ -50,6 +50,7 @@ struct stream {
 	enum stream_state state;
 	enum rdma_port_space port_space;
 	struct rdma_cm_id *id;
+	struct rdma_cm_id *ipv4_id; /* The other half of a dual-stack wildcard. */
 	union sockaddr_any
 		bound; /* As the program gave it, with its port; AF_UNSPEC if it did not. */
 	union sockaddr_any local;
