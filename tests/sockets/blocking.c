@@ -4,6 +4,12 @@
 
 #include <time.h>
 
+#ifdef __SANITIZE_THREAD__
+#define UNDER_TSAN true
+#else
+#define UNDER_TSAN false
+#endif
+
 /* A call blocks on @fd, and @other is the means to release it. */
 struct scene {
 	int fd;
@@ -117,8 +123,8 @@ static void release_by_reading(struct scene *scene, struct task *task)
 }
 
 enum {
-	RECV,
 	SEND,
+	RECV,
 	ACCEPT,
 	RECV_DATAGRAM,
 	POLL,
@@ -179,7 +185,8 @@ static void deliver_signal(void)
 	int before = signals_caught;
 
 	pthread_kill(task.thread, SIGUSR1);
-	for (int64_t since = now_ms(); signals_caught == before;)
+	/* ThreadSanitizer holds a handler back while the thread is in a bare system call. */
+	for (int64_t since = now_ms(); signals_caught == before && !UNDER_TSAN;)
 		keep_waiting(since, "the signal handler to run");
 }
 
@@ -296,16 +303,29 @@ START_TEST(signal_blocked_by_the_program_stays_pending)
 }
 END_TEST
 
+/* More than a narrow connection holds. */
+#define MUCH MIB
+
 static ssize_t send_much(void *fd)
 {
-	const size_t size = 2 * MIB;
-	char *buf = new_pattern(size);
-	ssize_t sent = sk_send(*(int *)fd, buf, size, MSG_NOSIGNAL);
+	char *buf = new_pattern(MUCH);
+	ssize_t sent = sk_send(*(int *)fd, buf, MUCH, MSG_NOSIGNAL);
 
-	ck_assert_int_lt(sent, size);
 	free(buf);
 	return sent;
 }
+
+START_TEST(send_outlives_the_close_of_its_descriptor)
+{
+	struct pair pair = narrow_pair();
+
+	task_start(&task, send_much, &pair.client);
+	await_events(pair.server, POLLIN);
+	must(sk_close(pair.client));
+	must_return(count_pattern(&pair.server), MUCH);
+	must_return(task_finish(&task), MUCH);
+}
+END_TEST
 
 START_TEST(interrupted_send_reports_what_it_took)
 {
@@ -317,6 +337,7 @@ START_TEST(interrupted_send_reports_what_it_took)
 
 	ssize_t sent = must(task_interrupt(&task));
 
+	ck_assert_int_lt(sent, MUCH);
 	must(sk_close(pair.client));
 	must_return(count_pattern(&pair.server), sent);
 }
@@ -330,6 +351,7 @@ START_TEST(timed_out_send_reports_what_it_took)
 
 	ssize_t sent = must(send_much(&pair.client));
 
+	ck_assert_int_lt(sent, MUCH);
 	must(sk_close(pair.client));
 	must_return(count_pattern(&pair.server), sent);
 }
@@ -390,6 +412,10 @@ START_TEST(blocked_calls_use_no_processor_time)
 		if (cpu_ms() - before < 5)
 			break;
 	}
+	for (int i = 0; i < CALLS; i++) {
+		blockers[i].release(&scenes[i], &tasks[i]);
+		must_return(task_finish(&tasks[i]), 1);
+	}
 }
 END_TEST
 
@@ -401,7 +427,8 @@ void add_blocking_tests(Suite *suite)
 	tcase_add_loop_test(tcase, sa_restart_resumes_the_call, 0, SOCKET_CALLS);
 	tcase_add_loop_test(tcase, time_out_ends_the_call_and_forbids_restart, 0, SOCKET_CALLS);
 	tcase_add_loop_test(tcase, cancelled_call_leaves_the_socket_usable, 0, CALLS);
-	tcase_add_loop_test(tcase, call_outlives_the_close_of_its_descriptor, 0, SOCKET_CALLS);
+	tcase_add_loop_test(tcase, call_outlives_the_close_of_its_descriptor, RECV, SOCKET_CALLS);
+	tcase_add_test(tcase, send_outlives_the_close_of_its_descriptor);
 	tcase_add_test(tcase, ignored_signals_disturb_nothing);
 	tcase_add_test(tcase, signal_blocked_by_the_program_stays_pending);
 	tcase_add_test(tcase, interrupted_send_reports_what_it_took);
@@ -409,6 +436,6 @@ void add_blocking_tests(Suite *suite)
 	tcase_add_test(tcase, shutdown_wakes_a_reader);
 	tcase_add_test(tcase, shutdown_wakes_a_writer);
 	tcase_add_loop_test(tcase, shutdown_wakes_a_wait, POLL, CALLS);
-	tcase_add_loop_test(tcase, reset_wakes_a_reader_or_writer, RECV, SEND + 1);
+	tcase_add_loop_test(tcase, reset_wakes_a_reader_or_writer, SEND, RECV + 1);
 	tcase_add_test(tcase, blocked_calls_use_no_processor_time);
 }

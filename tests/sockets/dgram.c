@@ -257,6 +257,22 @@ START_TEST(connect_chooses_and_filters_the_peer)
 }
 END_TEST
 
+START_TEST(disconnected_socket_is_known_by_its_new_port)
+{
+	struct address none = { .sa.sa_family = AF_UNSPEC, .len = sizeof(none.in) };
+	struct pair pair = { must(sk_socket(AF_INET, SOCK_DGRAM, 0)),
+			     bound_socket(host_address(AF_INET), SOCK_DGRAM) };
+	struct address server = local_address(pair.server);
+
+	for (int i = 0; i < 3; i++) {
+		must(sk_connect(pair.client, &server.sa, server.len));
+		converse(pair);
+		must(sk_connect(pair.client, &none.sa, none.len));
+		must_be_address(local_address(pair.client), any_address(AF_INET));
+	}
+}
+END_TEST
+
 START_TEST(datagram_calls_check_their_arguments)
 {
 	int fd = bound_socket(host_address(AF_INET), SOCK_DGRAM);
@@ -356,6 +372,7 @@ void add_dgram_tests(Suite *suite)
 	tcase_add_test(tcase, flood_never_blocks_the_sender_for_good);
 	tcase_add_test(tcase, one_server_tells_its_clients_apart);
 	tcase_add_test(tcase, connect_chooses_and_filters_the_peer);
+	tcase_add_test(tcase, disconnected_socket_is_known_by_its_new_port);
 	tcase_add_test(tcase, datagram_calls_check_their_arguments);
 	tcase_add_test(tcase, connected_socket_learns_that_nobody_listens);
 	tcase_add_test(tcase, restarted_server_is_found_again);

@@ -38,10 +38,13 @@ rsocket_support_dep = declare_dependency(
   dependencies: [test_dep, librdmacm_dep],
 )
 
-tests += {
-  'name': 'sockets/rsocket',
-  'kind': 'device',
-  'program': executable('on-rsockets', sockets_subjects, dependencies: rsocket_support_dep),
-  'threads': true,
-  'timeout': 900,
-}
+# The sanitizers run where the processor is not emulated.
+rsocket_runs = [
+  {'kind': 'device', 'devices': ['soft'], 'threads': true},
+  {'kind': 'device', 'devices': ['rxe', 'siw', 'hardware'], 'sanitize': false, 'timeout': 900},
+]
+
+sockets_on_rsockets = executable('on-rsockets', sockets_subjects, dependencies: rsocket_support_dep)
+foreach run : rsocket_runs
+  tests += run + {'name': 'sockets/rsocket', 'program': sockets_on_rsockets}
+endforeach

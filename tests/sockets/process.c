@@ -214,9 +214,20 @@ START_TEST(stopped_peer_misses_nothing)
 }
 END_TEST
 
+/* A child abandons what the library held for its parent, which LeakSanitizer takes for a leak. */
+static bool abandons_memory;
+
+int __lsan_is_turned_off(void);
+
+int __lsan_is_turned_off(void)
+{
+	return abandons_memory;
+}
+
 static void make_own_connection(int link)
 {
 	(void)link;
+	abandons_memory = true;
 	exchange(stream_pair());
 }
 
