@@ -3,6 +3,7 @@ tests = []
 all_devices = ['rxe', 'siw', 'soft', 'hardware']
 
 subdir('common')
+subdir('util')
 subdir('interop')
 subdir('mcast')
 subdir('protocol')

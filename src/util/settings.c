@@ -12,7 +12,7 @@
 #include "util/parse.h"
 
 #define RSOCKET_FILE(name) "/etc/rdma/rsocket/" name
-#define FILE_MAX 256
+#define FILE_MAX 4096
 
 const struct setting setting_table[SETTING_COUNT] = {
 	[SETTING_LOG] = {
@@ -196,37 +196,62 @@ static void describe_expected(const struct setting *setting, char *text, size_t 
 	}
 }
 
-static void warn_once(enum setting_id id, const char *source, const char *text)
+/* A variable counts as asking for a warning; a file that the machine came with does not. */
+static bool should_warn(enum setting_id id, enum setting_origin origin)
 {
 	uint64_t bit = UINT64_C(1) << id;
-	char expected[128];
 
-	if (atomic_fetch_or(&hawser_settings_warned, bit) & bit)
-		return;
-	describe_expected(&setting_table[id], expected, sizeof(expected));
-	log_write(LOG_LEVEL_WARN, 0, "%s is \"%.64s\", not %s; using the default", source, text,
-		  expected);
+	return (origin == SETTING_FROM_ENVIRONMENT || log_enabled(LOG_LEVEL_WARN)) &&
+	       !(atomic_fetch_or(&hawser_settings_warned, bit) & bit);
 }
 
-/* The first line of a file that is neither blank nor a comment; NULL if there is none. */
-static const char *read_file(const char *path, char buffer[static FILE_MAX])
+static void warn_of_value(enum setting_id id, enum setting_origin origin, const char *text)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	const struct setting *setting = &setting_table[id];
+	char expected[128];
+
+	if (!should_warn(id, origin))
+		return;
+	describe_expected(setting, expected, sizeof(expected));
+	log_write(LOG_LEVEL_WARN, 0, "%s is \"%.64s\", not %s; using the default",
+		  origin == SETTING_FROM_FILE ? setting->file : setting->name, text, expected);
+}
+
+static const char *ignore_file(enum setting_id id, const char *fault, int error)
+{
+	if (should_warn(id, SETTING_FROM_FILE))
+		log_write(LOG_LEVEL_WARN, error, "using the default, because %s %s",
+			  setting_table[id].file, fault);
+	return NULL;
+}
+
+/* The first line of a setting's file that is neither blank nor a comment; NULL if there is none. */
+static const char *read_file(enum setting_id id, char buffer[static FILE_MAX + 1])
+{
+	int fd = open(setting_table[id].file, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0)
-		return NULL;
+		return errno == ENOENT ? NULL : ignore_file(id, "does not open", errno);
 
-	ssize_t length = read(fd, buffer, FILE_MAX - 1);
+	ssize_t length = read(fd, buffer, FILE_MAX + 1);
+	int error = errno;
 
 	close(fd);
-	buffer[max(length, 0)] = '\0';
+	if (length < 0)
+		return ignore_file(id, "cannot be read", error);
+	if (length > FILE_MAX)
+		return ignore_file(id, "is longer than 4 KiB", 0);
+	if (memchr(buffer, '\0', (size_t)length))
+		return ignore_file(id, "has zero bytes, and is not ASCII or UTF-8 text", 0);
+
+	buffer[length] = '\0';
 	for (char *line; (line = strsep(&buffer, "\r\n"));) {
 		line[strcspn(line, "#")] = '\0';
 		line = parse_trim(line);
 		if (*line)
 			return line;
 	}
-	return NULL;
+	return ignore_file(id, "holds no value", 0);
 }
 
 static bool load_from(enum setting_id id, enum setting_origin origin, const char *text)
@@ -237,12 +262,7 @@ static bool load_from(enum setting_id id, enum setting_origin origin, const char
 	if (!text || !*text)
 		return false;
 	if (convert(setting, text, &number) < 0) {
-		/* A variable counts as asking for a warning; a file that the machine came with does
-		 * not. */
-		if (origin == SETTING_FROM_ENVIRONMENT)
-			warn_once(id, setting->name, text);
-		else if (log_enabled(LOG_LEVEL_WARN))
-			warn_once(id, setting->file, text);
+		warn_of_value(id, origin, text);
 		return false;
 	}
 	if (setting->type == SETTING_TYPE_TEXT) {
@@ -258,10 +278,17 @@ static bool load_from(enum setting_id id, enum setting_origin origin, const char
 	return true;
 }
 
+/* Apart from load(), so that only a first use needs the stack for the buffer. */
+__attribute__((noinline)) static bool load_from_file(enum setting_id id)
+{
+	char buffer[FILE_MAX + 1];
+
+	return setting_table[id].file && load_from(id, SETTING_FROM_FILE, read_file(id, buffer));
+}
+
 static const struct value *load(enum setting_id id)
 {
 	const struct setting *setting = &setting_table[id];
-	char buffer[FILE_MAX];
 
 	if (likely(values[id].known))
 		return &values[id];
@@ -269,7 +296,7 @@ static const struct value *load(enum setting_id id)
 	int saved_errno = errno;
 
 	if (!load_from(id, SETTING_FROM_ENVIRONMENT, secure_getenv(setting->name)) &&
-	    !(setting->file && load_from(id, SETTING_FROM_FILE, read_file(setting->file, buffer))))
+	    !load_from_file(id))
 		load_from(id, SETTING_FROM_DEFAULT, setting->fallback);
 	values[id].known = true;
 	errno = saved_errno;
