@@ -40,6 +40,13 @@ bool fdtable_has(int fd)
 	return find_used_slot(fd) != NULL;
 }
 
+bool fdtable_is(int fd, const struct file *file)
+{
+	struct slot *slot = find_slot(fd);
+
+	return slot && slot->file == file;
+}
+
 int fdtable_end(void)
 {
 	return end;

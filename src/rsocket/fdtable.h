@@ -11,6 +11,7 @@
 int fdtable_install(int fd, struct file *file);
 
 bool fdtable_has(int fd);
+bool fdtable_is(int fd, const struct file *file);
 /* No descriptor from this one on has ever been ours. */
 int fdtable_end(void);
 

@@ -11,6 +11,7 @@ void file_init(struct file *file, const struct file_ops *ops)
 	waitq_init(&file->waitq);
 	list_init(&file->memberships);
 	file->was_member = false;
+	atomic_init(&file->passed, false);
 }
 
 bool file_try_get(struct file *file)

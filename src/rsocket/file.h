@@ -47,6 +47,7 @@ struct file {
 	struct waitq waitq;
 	struct list memberships; /* In epoll sets; epoll.c guards it. */
 	bool was_member;
+	atomic_bool passed; /* To the kernel: its poll() says POLL_MOVED. */
 };
 
 /* The caller has the one reference. */

@@ -81,7 +81,7 @@ static int add_to_epoll(int fd, uint32_t events, void *tag)
 
 int progress_watch(struct watch *watch)
 {
-	int result = watch->on ? 0 : add_to_epoll(watch->fd, EPOLLIN, watch);
+	int result = watch->on ? 0 : add_to_epoll(watch->fd, watch->events ?: EPOLLIN, watch);
 
 	watch->on = result == 0;
 	return result;

@@ -28,6 +28,7 @@ struct task {
 struct watch {
 	struct task *task;
 	int fd;
+	uint32_t events; /* For epoll; 0 stands for EPOLLIN. */
 	bool on;
 	bool fired; /* Only for the progress thread, to read and clear. */
 };
