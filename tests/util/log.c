@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "harness.h"
+
+#undef fail /* Check has one too. */
 #include "util/error.h"
 
 static int errors; /* Stands in for standard error. */
