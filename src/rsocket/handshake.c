@@ -15,6 +15,12 @@
  */
 #define FIRST_WORD_PATIENCE NS_PER_S
 
+/*
+ * And siw overlooks what arrives just as it finishes accepting, until more follows. So the end that
+ * connected nudges a silent peer, after a pause that doubles.
+ */
+#define FIRST_NUDGE_AFTER (4 * NS_PER_MS)
+
 void handshake_copy_address(union sockaddr_any *to, const struct sockaddr *from)
 {
 	memset(to, 0, sizeof(*to));
@@ -306,6 +312,8 @@ static int take_reply(struct stream *stream, const struct rdma_conn_param *reply
 	flow_start(&stream->flow, &hello);
 	stream->peer_qp_number = reply->qp_num;
 	stream_establish(stream);
+	if (id_is_iwarp(stream->id))
+		stream->nudge_at = clock_now() + FIRST_NUDGE_AFTER;
 	return 0;
 }
 
@@ -336,8 +344,23 @@ int handshake_accept(struct stream *stream)
 	return 0;
 }
 
+static void nudge_silent_peer(struct stream *stream, int64_t now)
+{
+	if (!stream_is_live(stream) || stream->link.inbox_next || stream->nudges == LINK_NUDGES) {
+		stream->nudge_at = 0;
+		return;
+	}
+	if (now >= stream->nudge_at) {
+		link_nudge(&stream->link);
+		stream->nudge_at = now + (FIRST_NUDGE_AFTER << ++stream->nudges);
+	}
+	progress_schedule(&stream->sock.task, stream->nudge_at);
+}
+
 void handshake_tend(struct stream *stream, int64_t now)
 {
+	if (stream->nudge_at)
+		nudge_silent_peer(stream, now);
 	int64_t patience = stream->state == STREAM_ACCEPTING ? ACCEPT_PATIENCE
 							     : stream->owner.connect_patience;
 

@@ -63,7 +63,8 @@ static int create_qp(struct link *link)
 			.recv_cq = link->queue.cq,
 			.qp_type = IBV_QPT_RC,
 			.cap = {
-				.max_send_wr = link->sizes.send_queue * requests_per_work(link),
+				.max_send_wr = link->sizes.send_queue * requests_per_work(link) +
+					       (id_is_iwarp(link->id) ? LINK_NUDGES : 0),
 				.max_recv_wr = receive_count(link),
 				.max_send_sge = 1,
 				.max_recv_sge = 1,
@@ -302,6 +303,14 @@ static void add_work(struct link *link, struct batch *batch, const struct work *
 		last->wr_id = work->serial;
 		last->send_flags |= IBV_SEND_SIGNALED;
 	}
+}
+
+void link_nudge(struct link *link)
+{
+	struct ibv_send_wr request = { .wr_id = IGNORED_ID, .opcode = IBV_WR_RDMA_WRITE };
+	struct ibv_send_wr *refused;
+
+	ibv_post_send(link->id->qp, &request, &refused);
 }
 
 int link_post(struct link *link, struct flow *flow)

@@ -55,5 +55,9 @@ void link_destroy(struct link *link);
  */
 int link_collect(struct link *link, struct flow *flow);
 
+/* Posts an empty write that the flow knows nothing of: on iWARP only, and at most this often. */
+#define LINK_NUDGES 11
+void link_nudge(struct link *link);
+
 /* Posts all the work that the flow has. */
 int link_post(struct link *link, struct flow *flow);

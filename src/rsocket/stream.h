@@ -77,6 +77,9 @@ struct stream {
 	uint64_t activity;
 	int64_t active_at;
 	int64_t probed_at;
+	int64_t nudge_at; /* 0 unless it has connected on iWARP, and awaits the peer's first word.
+			   */
+	unsigned int nudges;
 	int64_t hushed_until; /* Nothing is posted before this, unless the peer speaks; or 0. */
 
 	struct backlog backlog;

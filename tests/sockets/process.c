@@ -120,6 +120,38 @@ START_TEST(quiet_server_takes_a_connection_and_a_request)
 }
 END_TEST
 
+static void answer_each_and_close(int link)
+{
+	int listener = new_listener();
+
+	tell(link, port_of(local_address(listener)));
+	for (;;) {
+		int fd = must(sk_accept(listener, NULL, NULL));
+
+		expect_pattern(fd, 0, 4);
+		send_text(fd, "answer");
+		must(sk_close(fd));
+	}
+}
+
+/* Each request follows its connect at once, and each close its answer. */
+START_TEST(short_connections_lose_nothing)
+{
+	struct peer peer = peer_start(answer_each_and_close);
+	struct address server = with_port(host_address(AF_INET), (int)hear(peer.link));
+
+	for (int i = 0; i < 25; i++) {
+		int fd = connect_to(server);
+
+		send_pattern(fd, 0, 4);
+		expect_text(fd, "answer");
+		expect_eof(fd);
+		must(sk_close(fd));
+	}
+	peer_kill(peer);
+}
+END_TEST
+
 /* The kernel closes for a killed process; a library cannot, and must not claim a clean end. */
 static void expect_end_of_any_kind(ssize_t result)
 {
@@ -273,6 +305,7 @@ void add_process_tests(Suite *suite)
 	tcase_add_test(tcase, sends_arrive_without_a_further_call);
 	tcase_add_test(tcase, writer_gets_room_from_a_reader_gone_quiet);
 	tcase_add_test(tcase, quiet_server_takes_a_connection_and_a_request);
+	tcase_add_test(tcase, short_connections_lose_nothing);
 	tcase_add_test(tcase, killed_peer_ends_a_blocked_read);
 	tcase_add_test(tcase, killed_peer_ends_a_blocked_write);
 	tcase_add_test(tcase, killed_peer_wakes_a_set);
