@@ -62,8 +62,10 @@ int main(int argc, char **argv)
 	}
 
 	batch_open(&batch);
-	if (batch.listener)
+	if (batch.listener) {
+		cm_settle(batch.endpoints[batch.connections - 1].link.id);
 		batch_send(&batch);
+	}
 	batch_receive(&batch);
 	if (!batch.listener)
 		batch_send(&batch);

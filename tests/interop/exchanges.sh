@@ -11,6 +11,12 @@ over_ipv6() {
 	"$@"
 }
 
+# with_pauses ORIGIN COMMAND...: see pauses.c.
+with_pauses() {
+	[[ $1 == ours ]] || local -x LD_PRELOAD="$TEST_BUILD/tests/interop/libpauses.so ${LD_PRELOAD-}"
+	"${@:2}"
+}
+
 # expect_totals NAME SENT RECEIVED: upstream's tools give no totals.
 expect_totals() {
 	[[ ${origins[$1]} != ours ]] || expect_output "$1" "^test complete: $2 messages sent, $3 received"
@@ -29,7 +35,7 @@ rping_exchange() {
 
 ucmatose_exchange() {
 	new_port
-	serve "$1" ucmatose -b "$address" -p "$port" -c 3 -C 20 -S 5000 "${@:3}"
+	with_pauses "$1" serve "$1" ucmatose -b "$address" -p "$port" -c 3 -C 20 -S 5000 "${@:3}"
 	launch client "$2" ucmatose -s "$address" -p "$port" -c 3 -C 20 -S 5000 "${@:3}"
 	conclude client server
 	expect_totals client 60 60
@@ -59,8 +65,7 @@ mckey_exchange() {
 	else
 		wait_for server is_member "$group"
 	fi
-	[[ $2 == ours ]] || local -x LD_PRELOAD=$TEST_BUILD/tests/interop/liblinger.so
-	launch client "$2" mckey -m "$group" -b "$address" -C 8 -s "${@:3}"
+	with_pauses "$2" launch client "$2" mckey -m "$group" -b "$address" -C 8 -s "${@:3}"
 	conclude server
 	if [[ $2 != ours ]]; then
 		wait_for client grep -q '^State:.T' "/proc/${pids[client]}/status"

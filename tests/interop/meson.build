@@ -1,4 +1,4 @@
-shared_module('linger', 'linger.c', include_directories: public_inc)
+shared_module('pauses', 'pauses.c', include_directories: public_inc)
 
 foreach name : ['tools', 'hosted']
   tests += {

@@ -51,7 +51,7 @@ static void create_qp(struct round *round, struct connection *connection)
 	struct rdma_cm_id *id = connection->id;
 	struct ibv_qp_init_attr attributes = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
 
-	round->on_iwarp = id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+	round->on_iwarp = cm_is_iwarp(id);
 	if (round->real_qps) {
 		attributes.send_cq = attributes.recv_cq = shared_cq(round, id->verbs);
 		connection->qp = ibv_create_qp(id->pd, &attributes);

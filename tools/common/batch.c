@@ -66,7 +66,7 @@ static void check_datagram_size(const struct batch *batch, struct rdma_cm_id *id
 	const char *name = ibv_get_device_name(id->verbs->device);
 	struct ibv_port_attr port;
 
-	if (id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
+	if (cm_is_iwarp(id))
 		die("%s is an iWARP device, which has no datagrams", name);
 	if (ibv_query_port(id->verbs, id->port_num, &port))
 		die("cannot query port %u of %s", id->port_num, name);
@@ -216,9 +216,14 @@ static void handle_event(struct batch *batch, struct batch_endpoint *endpoint,
 static void handle_completion(struct batch *batch, struct batch_endpoint *endpoint,
 			      const struct ibv_wc *completion)
 {
-	if (completion->status != IBV_WC_SUCCESS)
+	/* A failed completion has no opcode, but receives go to the start of the buffer. */
+	bool is_send = completion->wr_id != 0;
+	bool is_last = is_send && endpoint->sent + 1 == batch->messages;
+
+	if (completion->status != IBV_WC_SUCCESS &&
+	    !(is_last && last_send_passed(endpoint->link.id, completion->status)))
 		die_incomplete(batch, endpoint, completion_explain(completion->status));
-	if (!(completion->opcode & IBV_WC_RECV)) {
+	if (is_send) {
 		batch->reached[BATCH_SENT] += ++endpoint->sent == batch->messages;
 		return;
 	}

@@ -2,11 +2,14 @@
 #include "cm.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "address.h"
 #include "util/sockaddr.h"
+
+#define SETTLE_MS 100
 
 /* Event statuses that come from InfiniBand's connection and service-resolution replies. */
 #define REJECT_INVALID_SERVICE 8
@@ -165,6 +168,22 @@ int cm_ready_qp(struct rdma_cm_id *id, struct ibv_qp *qp)
 	if (cm_move_qp(id, qp, IBV_QPS_INIT) || cm_move_qp(id, qp, IBV_QPS_RTR))
 		return -1;
 	return cm_move_qp(id, qp, IBV_QPS_RTS);
+}
+
+bool cm_is_iwarp(const struct rdma_cm_id *id)
+{
+	return id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+void cm_settle(const struct rdma_cm_id *id)
+{
+	if (cm_is_iwarp(id))
+		poll(NULL, 0, SETTLE_MS);
+}
+
+bool last_send_passed(const struct rdma_cm_id *id, enum ibv_wc_status status)
+{
+	return status == IBV_WC_SUCCESS || (status == IBV_WC_LOC_QP_OP_ERR && cm_is_iwarp(id));
 }
 
 const char *completion_explain(enum ibv_wc_status status)

@@ -44,5 +44,19 @@ int cm_move_qp(struct rdma_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state state
 /* Takes it through INIT, which only now yields the remote access rights, and RTR to RTS. */
 int cm_ready_qp(struct rdma_cm_id *id, struct ibv_qp *qp);
 
+/*
+ * Goes between making a connection and its first send. siw mishandles data that comes hard behind
+ * the connection's reply, in either direction, and nothing tells when the other end is past that.
+ */
+void cm_settle(const struct rdma_cm_id *id);
+
+/*
+ * Whether the last send of an exchange has done its job. siw aborts one that it has transmitted but
+ * not yet completed if the other end, having received it, is quick to disconnect.
+ */
+bool last_send_passed(const struct rdma_cm_id *id, enum ibv_wc_status status);
+
+bool cm_is_iwarp(const struct rdma_cm_id *id);
+
 /* Why a work request failed, in words. */
 const char *completion_explain(enum ibv_wc_status status);

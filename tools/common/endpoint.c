@@ -70,6 +70,7 @@ void endpoint_connect(struct endpoint *endpoint)
 {
 	if (rdma_connect(endpoint->id, NULL))
 		cm_die_connecting(endpoint->id);
+	cm_settle(endpoint->id);
 }
 
 void endpoint_accept(struct endpoint *endpoint, struct rdma_conn_param *parameters)
@@ -94,7 +95,7 @@ void endpoint_send(struct endpoint *endpoint)
 	errno = ibv_post_send(endpoint->id->qp, &request, &bad);
 	if (errno || rdma_get_send_comp(endpoint->id, &completion) < 0)
 		die_errno("cannot send");
-	if (completion.status != IBV_WC_SUCCESS)
+	if (!last_send_passed(endpoint->id, completion.status))
 		die("cannot send: %s", completion_explain(completion.status));
 }
 

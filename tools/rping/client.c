@@ -39,6 +39,7 @@ static void connect_link(struct hub *hub, struct link *link, const struct rdma_a
 	if (rdma_connect(link->id, &parameters))
 		cm_die_connecting(link->id);
 	await_event(hub, RDMA_CM_EVENT_ESTABLISHED);
+	cm_settle(link->id);
 }
 
 /* Offers @text to the server, and waits for its go-ahead. */
