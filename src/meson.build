@@ -38,3 +38,4 @@ import('pkgconfig').generate(
   requires_private: 'libnl-3.0',
   variables: {'hawser_version': meson.project_version()},
 )
+subdir('rsocket/preload')

@@ -61,6 +61,14 @@ static inline struct iovec cursor_advance(struct cursor *cursor, size_t size)
 	return piece;
 }
 
+static inline void cursor_skip(struct cursor *cursor, size_t size)
+{
+	if (!cursor->vector)
+		cursor->left -= size;
+	while (cursor->vector && size)
+		size -= cursor_advance(cursor, size).iov_len;
+}
+
 static inline void cursor_gather(struct cursor *from, void *to, size_t size)
 {
 	while (size) {

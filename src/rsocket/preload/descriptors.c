@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rsocket/preload/descriptors.h"
+
+#include <fcntl.h>
+
+#include "rsocket/kernel.h"
+#include "rsocket/preload/detour.h"
+#include "rsocket/preload/listing.h"
+#include "rsocket/preload/sets.h"
+#include "rsocket/preload/shim.h"
+
+static void conn_descriptor_closing(struct conn *conn, int fd)
+{
+	int listed = fd;
+
+	atomic_compare_exchange_strong(&conn->listed_fd, &listed, -1);
+	sets_descriptor_closing(conn, fd);
+	if (!conn->managed)
+		return;
+
+	/* A close that lingers must be the kernel's last, and the program's own. */
+	struct linger linger = moved_linger(conn->detour);
+
+	if (linger.l_onoff && linger.l_linger)
+		conn_bring_home(conn, fd, REASON_FEATURE);
+}
+
+static void forget(int fd, bool still_open)
+{
+	CALL(call);
+	call.file = fdtable_remove(fd);
+	if (!call.file)
+		return;
+	listing_close(fd);
+	if (call.file->ops->kind == FILE_KERNEL_TCP && still_open)
+		conn_descriptor_closing(conn_of(call.file), fd);
+	/* Members know a set by this number, and it is living on under another. */
+	if (call.file->ops->kind == FILE_KERNEL_EPOLL && call.file->references > 1)
+		sets_make_opaque(call.file);
+}
+
+/* The number is in the table only if its last use was closed behind our back. */
+int descriptors_created(int fd)
+{
+	if (fdtable_has(fd) && !shim_in_borrowed_memory())
+		forget(fd, false);
+	return fd;
+}
+
+void descriptors_closing(unsigned int first, unsigned int last)
+{
+	bool ours = progress_uses_descriptor(first, last) && !progress_is_this_thread();
+	int saved_errno = errno;
+
+	if ((first == last ? !fdtable_has((int)first) : first >= (unsigned int)fdtable_end()) &&
+	    !ours)
+		return;
+	if (shim_in_borrowed_memory())
+		return;
+	for (unsigned int fd = first; fd <= last && fd < (unsigned int)fdtable_end(); fd++) {
+		if (fdtable_has((int)fd))
+			forget((int)fd, true);
+	}
+	if (ours)
+		shim_retire();
+	errno = saved_errno;
+}
+
+void descriptors_before_copy(int fd, int target)
+{
+	int saved_errno = errno;
+
+	if (fd == target)
+		return;
+	if (fdtable_has(fd) && shim_in_borrowed_memory())
+		shim_let_go(fd, REASON_EXEC);
+	/* The target stays open if the copy is going to fail. */
+	if (target >= 0 &&
+	    (fdtable_has(target) ||
+	     progress_uses_descriptor((unsigned int)target, (unsigned int)target)) &&
+	    kernel(fcntl, fd, F_GETFD) >= 0)
+		descriptors_closing((unsigned int)target, (unsigned int)target);
+	errno = saved_errno;
+}
+
+int descriptors_copied(int fd, int copy)
+{
+	if (copy < 0 || copy == fd || !fdtable_has(fd) || shim_in_borrowed_memory())
+		return copy == fd ? copy : descriptors_created(copy);
+
+	int saved_errno = errno;
+
+	CALL(call);
+	call.file = fdtable_get(fd);
+	if (call.file && fdtable_install(copy, file_get(call.file)) < 0) {
+		file_put(call.file);
+		shim_let_go(fd, REASON_FAILED);
+	}
+	if (copy <= STDERR_FILENO)
+		shim_let_go(fd, REASON_STDIO);
+	errno = saved_errno;
+	return copy;
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Keeps the table in step with the kernel's, as the program makes, copies and closes descriptors.
+ */
+#pragma once
+
+/* All keep errno. */
+
+/* After the kernel has made @fd for something that is not ours. Returns @fd, which may be -1. */
+int descriptors_created(int fd);
+
+/* Before the kernel closes these, or replaces one. */
+void descriptors_closing(unsigned int first, unsigned int last);
+
+/* Before and after the kernel copies @fd. @target is -1 if the kernel chooses. Returns @copy. */
+void descriptors_before_copy(int fd, int target);
+int descriptors_copied(int fd, int copy);

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Direct mode: sockets are rsockets from the start, and become the kernel's only if they must. */
+#pragma once
+
+#include "rsocket/preload/conn.h"
+#include "rsocket/socket.h"
+
+/* A negative errno if the kernel is to make this socket instead. */
+int direct_socket(int domain, int type, int protocol);
+int direct_accept(struct sock *listener, struct sockaddr *address, socklen_t *size, int flags);
+
+/* These give the kernel's socket a try where RDMA fails. @file may have passed to it already. */
+int direct_bind(int fd, struct file *file, const struct sockaddr *address, socklen_t size);
+int direct_connect(int fd, struct file *file, const struct sockaddr *address, socklen_t size);
+
+/* epoll_ctl for a member that is one of our files. -EREMOTE if the kernel is to do it. */
+int direct_epoll_control(struct file *set, int operation, struct file *member, int fd,
+			 struct epoll_event *event);
+
+/* Notes a transfer for `hawser sockets`. */
+void direct_count(int fd, struct sock *sock, enum direction direction, size_t count);
+
+/* With RDMAV_FORK_SAFE, streams begin as TCP, so that a server can fork before their first use. */
+bool direct_is_fork_safe(void);
+/* At that first use: turns the connection's descriptors into an rsocket's, if the peer does too. */
+void direct_upgrade(int fd, struct conn *conn);
