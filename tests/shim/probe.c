@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Usage: probe key|key-if-there|config. Prints what the shim would make of its files. */
+#include <stdio.h>
+#include <string.h>
+
+#include "rsocket/preload/config.h"
+#include "rsocket/preload/key.h"
+
+static int show_key(bool create)
+{
+	uint8_t proof[KEY_PROOF_SIZE];
+
+	if (!key_load(create))
+		return 1;
+	key_prove("message", 7, proof);
+	for (size_t i = 0; i < sizeof(proof); i++)
+		printf("%02x", proof[i]);
+	printf("\n");
+	return key_verify("message", 7, proof) && !key_verify("massage", 7, proof) ? 0 : 2;
+}
+
+static int show_config(void)
+{
+	struct link_sizes sizes = { .send_queue = 1, .receive_queue = 2, .inline_data = 3 };
+
+	config_apply_sizes(&sizes);
+	printf("tcp4=%d tcp6=%d udp4=%d udp6=%d sizes=%u,%u,%u\n",
+	       config_selects(AF_INET, SOCK_STREAM, 0),
+	       config_selects(AF_INET6, SOCK_STREAM, IPPROTO_TCP),
+	       config_selects(AF_INET, SOCK_DGRAM, IPPROTO_UDP),
+	       config_selects(AF_INET6, SOCK_DGRAM, 0), sizes.send_queue, sizes.receive_queue,
+	       sizes.inline_data);
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 2)
+		return 2;
+	return strcmp(argv[1], "config") == 0 ? show_config()
+					      : show_key(strcmp(argv[1], "key") == 0);
+}
