@@ -34,10 +34,15 @@ static void close_filling(struct flow_receiver *rx)
 	rx->closed++;
 }
 
-static void put_read_chunks(struct flow_receiver *rx)
+/* Shrinking leaves them anywhere in the list, and reading only at its head. */
+static void put_spent_chunks(struct flow_receiver *rx)
 {
-	for (struct chunk *chunk; (chunk = chunk_first(&rx->chunks)) && chunk->taken == chunk->end;)
-		pool_put_first(&rx->pool, &rx->chunks);
+	list_for_each_safe(struct chunk, chunk, &rx->chunks, node) {
+		if (chunk->taken < chunk->end)
+			continue;
+		list_remove(&chunk->node);
+		pool_put(&rx->pool, chunk);
+	}
 }
 
 /* What the peer tells us. */
@@ -96,7 +101,7 @@ int receiver_take_yield(struct flow *flow)
 		return refuse(flow, "yielded buffers that were not recalled");
 	while (rx->filling && serial_before(rx->closed, rx->recall_below))
 		close_filling(rx);
-	put_read_chunks(rx);
+	put_spent_chunks(rx);
 	rx->recall = RECALL_NONE;
 	return 0;
 }
@@ -161,7 +166,8 @@ size_t flow_receive(struct flow *flow, struct cursor *to, size_t most)
 	chunk->taken += length;
 	rx->unread -= length;
 	rx->consumed += length;
-	put_read_chunks(rx);
+	if (chunk->taken == chunk->end)
+		pool_put_first(&rx->pool, &rx->chunks);
 	return length;
 }
 
@@ -187,19 +193,41 @@ bool receiver_can_shrink(const struct flow *flow)
 
 	if (!pool_is_grown(&rx->pool) || rx->recall != RECALL_NONE)
 		return false;
+	/* A full window has no empty buffer to recall. */
 	return rx->end != FLOW_OPEN ||
-	       (flow->peer.extended && !rx->unread && receiver_is_open(flow));
+	       (flow->peer.extended && receiver_is_open(flow) && (rx->filling || !rx->unread));
 }
 
-void receiver_shrink(struct flow_receiver *rx)
+/* Moves a few unread bytes to a resident, so that they do not keep a large chunk. */
+static void gather_unread(struct flow *flow)
 {
+	struct flow_receiver *rx = &flow->rx;
+	struct chunk *home =
+		rx->unread && rx->unread <= rx->pool.size ? pool_take(&rx->pool) : NULL;
+
+	if (!home)
+		return;
+
+	struct iovec room = { home->data, rx->unread };
+
+	flow_peek(flow, (struct cursor){ &room, 0, rx->unread }, 0, rx->unread);
+	home->end = home->filled = (uint32_t)rx->unread;
+	list_for_each(struct chunk, chunk, &rx->chunks, node)
+		chunk->taken = chunk->filled;
+	list_prepend(&rx->chunks, &home->node);
+}
+
+void receiver_shrink(struct flow *flow)
+{
+	struct flow_receiver *rx = &flow->rx;
+
 	pool_shrink(&rx->pool);
+	gather_unread(flow);
 	if (rx->end == FLOW_OPEN) {
 		rx->recall = RECALL_WANTED;
 		rx->recall_below = rx->published;
-		return;
 	}
-	while (rx->filling)
+	while (rx->end != FLOW_OPEN && rx->filling)
 		close_filling(rx);
-	put_read_chunks(rx);
+	put_spent_chunks(rx);
 }

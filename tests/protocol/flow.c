@@ -150,6 +150,24 @@ START_TEST(an_idle_connection_gives_everything_back)
 }
 END_TEST
 
+START_TEST(unread_bytes_keep_only_the_memory_that_they_need)
+{
+	size_t unread = _i % 2 ? 100 * KIB : 1;
+
+	connect_ours(usual);
+	stream(near, 4 * MIB, CALL_MAX);
+	ck_assert_uint_eq(side_send(near, unread), unread);
+	if (_i / 2)
+		side_finish(near, FLOW_SHUTDOWN);
+	pair_settle(&pair, false);
+	idle();
+	ck_assert_uint_le(far->ours->lent, unread == 1 ? 0 : 512 * KIB);
+	pair_settle(&pair, true);
+	side_expect_everything(far);
+	ck_assert_uint_eq(far->ours->lent, 0);
+}
+END_TEST
+
 START_TEST(a_refused_loan_is_asked_for_again_after_an_idle_spell)
 {
 	connect_ours(usual);
@@ -297,6 +315,7 @@ Suite *test_suite(void)
 	tcase_add_loop_test(group, a_full_window_grows_toward_the_limit, 0, 3);
 	tcase_add_test(group, a_new_limit_holds_from_then_on);
 	tcase_add_test(group, an_idle_connection_gives_everything_back);
+	tcase_add_loop_test(group, unread_bytes_keep_only_the_memory_that_they_need, 0, 4);
 	tcase_add_test(group, a_refused_loan_is_asked_for_again_after_an_idle_spell);
 	tcase_add_test(group, a_chunk_is_freed_however_long_ago_it_was_sent_from);
 	tcase_add_loop_test(group, closing_does_not_wait_for_a_reader, 0, 6);

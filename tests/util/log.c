@@ -146,7 +146,8 @@ START_TEST(a_file_that_does_not_open_gives_way_to_standard_error)
 	setenv("HAWSER_LOG_FILE", "/dev/null/log", 1);
 	log_error("first");
 	log_error("second");
-	expect_contents(errors, "* cannot open HAWSER_LOG_FILE*: Not a directory\n* first\n* second\n");
+	expect_contents(errors,
+			"* cannot open HAWSER_LOG_FILE*: Not a directory\n* first\n* second\n");
 	ck_assert_ptr_null(strstr(strchr(contents(errors), '\n'), "HAWSER_LOG_FILE"));
 }
 END_TEST

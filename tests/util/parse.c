@@ -97,7 +97,8 @@ Suite *test_suite(void)
 	Suite *suite = suite_create("parse");
 	TCase *group = tcase_create("parse");
 
-	tcase_add_loop_test(group, numbers_and_sizes_are_read_whole_or_not_at_all, 0, ARRAY_SIZE(texts));
+	tcase_add_loop_test(group, numbers_and_sizes_are_read_whole_or_not_at_all, 0,
+			    ARRAY_SIZE(texts));
 	tcase_add_test(group, bounds_are_inclusive_and_apply_after_the_unit);
 	tcase_add_test(group, words_match_whole_in_any_case);
 	tcase_add_test(group, trimming_drops_space_and_a_byte_order_mark);

@@ -134,12 +134,17 @@ static const struct {
 } files[] = {
 	{ BYTES("131072"), NULL },
 	{ BYTES("131072\r\n"), NULL },
-	{ BYTES("\xef\xbb\xbf" "131072\n"), NULL },
+	{ BYTES("\xef\xbb\xbf"
+		"131072\n"),
+	  NULL },
 	{ BYTES("\r\r  131072\t\r"), NULL },
 	{ BYTES("# Receive buffer\n\n128 KiB # As upstream\n"), NULL },
 	{ BYTES(""), "holds no value" },
 	{ BYTES("# 131072\n"), "holds no value" },
-	{ BYTES("1\0" "3\0" "1\0"), "zero bytes" },
+	{ BYTES("1\0"
+		"3\0"
+		"1\0"),
+	  "zero bytes" },
 	{ BYTES("131,072\n"), RCVBUF_FILE " is \"131,072\"" },
 	{ BYTES("mem_default = 131072\n"), "not a whole number" },
 	{ BYTES("0\n"), "from 1 to" },
@@ -196,7 +201,8 @@ Suite *test_suite(void)
 	tcase_add_test(group, a_bad_variable_warns_even_with_the_log_off);
 	tcase_add_test(group, a_bad_word_lists_the_good_ones);
 	tcase_add_test(group, a_text_outlives_the_environment);
-	tcase_add_loop_test(group, a_file_gives_its_value_or_the_reason_why_not, 0, ARRAY_SIZE(files));
+	tcase_add_loop_test(group, a_file_gives_its_value_or_the_reason_why_not, 0,
+			    ARRAY_SIZE(files));
 	tcase_add_loop_test(group, a_long_comment_never_cuts_the_value, 0, 2);
 	tcase_add_test(group, a_file_that_does_not_open_is_named);
 	tcase_add_test(group, a_bad_file_is_silent_with_the_log_off);

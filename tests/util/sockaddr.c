@@ -69,7 +69,8 @@ START_TEST(each_family_is_described)
 	ck_assert_str_eq(both.text, addresses[_i].text);
 	ck_assert_str_eq(host.text, addresses[_i].host);
 	for (size_t i = 0; i < ARRAY_SIZE(addresses); i++) {
-		union sockaddr_any other = address_of(addresses[i].family, addresses[i].host, 65000);
+		union sockaddr_any other =
+			address_of(addresses[i].family, addresses[i].host, 65000);
 
 		ck_assert(sockaddr_equal(address, &other.sa) == (i == (size_t)_i));
 	}
