@@ -154,15 +154,18 @@ START_TEST(finished_connections_leave_no_descriptors)
 {
 	int listener = new_listener();
 
-	/* The first connection opens what all of them share. */
-	serve_once(listener);
+	int before = 0, after = 1;
 
-	int before = open_descriptors();
-
-	for (int i = 0; i < 10; i++)
-		serve_once(listener);
-	for (int64_t since = now_ms(); open_descriptors() > before;)
-		keep_waiting(since, "descriptors to be closed");
+	/* Some connection opens what all of them share, though under the shim not always the first.
+	 */
+	for (int64_t since = now_ms(); after != before;
+	     keep_waiting(since, "descriptors to be closed")) {
+		before = open_descriptors();
+		for (int i = 0; i < 10; i++)
+			serve_once(listener);
+		nap_ms(MOMENT_MS);
+		after = open_descriptors();
+	}
 }
 END_TEST
 

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rsocket/preload/conn.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/futex.h>
 
 #include "rsocket/kernel.h"
 #include "rsocket/preload/detour.h"
 #include "rsocket/preload/listing.h"
+#include "rsocket/preload/sets.h"
 #include "rsocket/preload/shim.h"
 #include "util/settings.h"
 
@@ -33,6 +35,7 @@ static void conn_close(struct file *file)
 	struct conn *conn = conn_of(file);
 
 	conn_report(conn);
+	kernel_close(conn->spare_fd);
 	if (conn->detour) {
 		detour_close(conn->detour);
 		return;
@@ -47,6 +50,8 @@ static bool conn_forked(struct file *file)
 	struct conn *conn = conn_of(file);
 
 	pthread_mutex_init(&file->lock, NULL);
+	kernel_close(atomic_exchange(&conn->spare_fd, -1));
+	conn->long_calls = 0;
 	conn->managed = false;
 	conn->detour = NULL;
 	conn->expecting = 0;
@@ -81,17 +86,51 @@ void conn_track(int fd, bool accepted)
 		conn->accepted = accepted;
 		conn->busy_at = setting_number(SETTING_SOCKETS_THRESHOLD);
 		conn->reason = REASON_QUIET;
+		conn->spare_fd = -1;
 		conn->listed_fd = -1;
 		conn->upgrade_due = shim_is_direct();
 		if (conn->upgrade_due)
 			conn_give_up(conn, REASON_NO_PEER);
 		else if (fd <= STDERR_FILENO)
 			conn_bring_home(conn, fd, REASON_STDIO);
-		conn_publish(conn, fd);
-		if (fdtable_install(fd, &conn->file) < 0)
+		if (fdtable_install(fd, &conn->file) == 0)
+			conn_publish(conn, fd);
+		else
 			conn_free(conn);
 	}
 	errno = saved_errno;
+}
+
+int conn_descriptor(const struct conn *conn, int fd)
+{
+	return conn->spare_fd >= 0 ? conn->spare_fd : fd;
+}
+
+static void keep_spare(struct conn *conn, int fd)
+{
+	int spare = kernel(fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	int none = -1;
+
+	if (spare >= 0 && !atomic_compare_exchange_strong(&conn->spare_fd, &none, spare))
+		kernel_close(spare);
+}
+
+void conn_descriptor_closing(struct conn *conn, int fd)
+{
+	int listed = fd;
+
+	atomic_compare_exchange_strong(&conn->listed_fd, &listed, -1);
+	if (conn->long_calls || (conn->managed && conn->file.references > 1))
+		keep_spare(conn, fd);
+	sets_descriptor_closing(conn, fd);
+	if (!conn->managed)
+		return;
+
+	/* A close that lingers must be the kernel's last, and the program's own. */
+	struct linger linger = moved_linger(conn->detour);
+
+	if (linger.l_onoff && linger.l_linger)
+		conn_bring_home(conn, fd, REASON_FEATURE);
 }
 
 void conn_claim(struct conn *conn, int fd)
@@ -220,7 +259,7 @@ void conn_publish(struct conn *conn, int fd)
 {
 	struct record *record = listing_find(atomic_load_explicit(&conn->listed_fd, RELAXED));
 
-	if (!record && fd >= 0 && (record = listing_open(fd, conn->reason)))
+	if (!record && fdtable_is(fd, &conn->file) && (record = listing_open(fd, conn->reason)))
 		conn->listed_fd = fd;
 	if (!record)
 		return;

@@ -30,6 +30,10 @@ struct conn {
 	bool accepted;
 	atomic_bool listening;
 	atomic_bool write_shut;
+	/* A call that is made in pieces must outlive the close of its descriptor, as a whole one
+	 * does. */
+	atomic_uint long_calls;
+	atomic_int spare_fd;
 	atomic_bool upgrade_due; /* In direct mode: see direct_upgrade(). */
 
 	/* While set, every call goes through the detour. It is set at most once. */
@@ -66,6 +70,11 @@ static inline struct conn *conn_of(struct file *file)
 /* Takes on @fd, if it can. Keeps errno. */
 void conn_track(int fd, bool accepted);
 void conn_free(struct conn *conn);
+
+/* For the next piece of a call that began on @fd. */
+int conn_descriptor(const struct conn *conn, int fd);
+/* Before @fd closes, once it is out of the table. */
+void conn_descriptor_closing(struct conn *conn, int fd);
 
 /* Before each use. If another process owns the connection, this moves it back. */
 void conn_claim(struct conn *conn, int fd);

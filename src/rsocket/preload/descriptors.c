@@ -4,26 +4,11 @@
 #include <fcntl.h>
 
 #include "rsocket/kernel.h"
-#include "rsocket/preload/detour.h"
+#include "rsocket/preload/conn.h"
 #include "rsocket/preload/listing.h"
 #include "rsocket/preload/sets.h"
 #include "rsocket/preload/shim.h"
-
-static void conn_descriptor_closing(struct conn *conn, int fd)
-{
-	int listed = fd;
-
-	atomic_compare_exchange_strong(&conn->listed_fd, &listed, -1);
-	sets_descriptor_closing(conn, fd);
-	if (!conn->managed)
-		return;
-
-	/* A close that lingers must be the kernel's last, and the program's own. */
-	struct linger linger = moved_linger(conn->detour);
-
-	if (linger.l_onoff && linger.l_linger)
-		conn_bring_home(conn, fd, REASON_FEATURE);
-}
+#include "rsocket/progress.h"
 
 static void forget(int fd, bool still_open)
 {

@@ -24,6 +24,7 @@ struct detour {
 	struct mailbox mailbox;
 	struct watch tcp;     /* On our own descriptor, which outlives the program's. */
 	struct linger linger; /* The program's, while the guard replaces it. */
+	bool link_done;
 	bool guarded;
 	bool read_shut;
 	bool adopted;          /* No epoll set waits on the kernel's socket any more. */

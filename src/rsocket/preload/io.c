@@ -31,11 +31,10 @@ static ssize_t result_of(ssize_t result)
 }
 
 /* The program's own call, but on @piece if it has just one buffer. */
-static ssize_t call_kernel(const struct io *io, enum io_form form, struct iovec piece)
+static ssize_t call_kernel(const struct io *io, int fd, enum io_form form, struct iovec piece)
 {
 	struct msghdr *message = io->message;
 	int flags = io->transfer.flags;
-	int fd = io->fd;
 
 	if (io->direction == SEND) {
 		if (form == IO_PLAIN)
@@ -65,8 +64,9 @@ static bool has_one_buffer(const struct io *io)
 
 static ssize_t pass_through(const struct io *io)
 {
-	return result_of(call_kernel(
-		io, io->form, has_one_buffer(io) ? *io->message->msg_iov : (struct iovec){ 0 }));
+	return result_of(
+		call_kernel(io, io->fd, io->form,
+			    has_one_buffer(io) ? *io->message->msg_iov : (struct iovec){ 0 }));
 }
 
 /* A visit to the kernel, which must end however the call does. */
@@ -120,7 +120,7 @@ static int step_in_kernel(struct io *io, struct conn *conn)
 
 	ssize_t length =
 		VISIT_KERNEL(conn, io->direction, !(transfer->flags & (MSG_PEEK | MSG_ERRQUEUE)),
-			     call_kernel(io, form, piece));
+			     call_kernel(io, conn_descriptor(conn, io->fd), form, piece));
 
 	if (length <= 0)
 		return (int)length;
@@ -170,6 +170,12 @@ static bool needs_kernel(const struct io *io)
 	return flags & (~LINK_FLAGS | MSG_TRUNC) || (flags & MSG_PEEK && flags & MSG_WAITALL);
 }
 
+static void end_long_call(void *conn)
+{
+	if (conn)
+		((struct conn *)conn)->long_calls--;
+}
+
 static ssize_t transfer_on_conn(struct io *io, struct conn *conn)
 {
 	struct transfer *transfer = &io->transfer;
@@ -178,6 +184,12 @@ static ssize_t transfer_on_conn(struct io *io, struct conn *conn)
 
 	if (result < 0)
 		return result;
+
+	bool is_long = transfer->cursor.left > CONN_SLICE || conn->expecting;
+
+	if (is_long)
+		conn->long_calls++;
+	ON_EXIT(end_long_call, is_long ? conn : NULL);
 	conn_claim(conn, io->fd);
 	if (needs_kernel(io))
 		conn_bring_home(conn, io->fd, REASON_FEATURE);

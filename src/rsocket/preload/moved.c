@@ -259,9 +259,10 @@ void moved_advance(struct detour *detour)
 	}
 	/* Until our direction has moved, and on the way back, the peer may be waiting for us. */
 	link->owner.eager = is_coming_back(detour) || (move->tx.state == TX_TCP && !move->tx.shut);
-	if (is_coming_back(detour) && !link->finishing && move_link_is_done(move) &&
-	    mailbox_is_sent(link))
+	if (!detour->link_done && is_coming_back(detour) && move_link_is_done(move)) {
+		detour->link_done = true;
 		stream_finish(link);
+	}
 }
 
 static void notify(struct stream *link)
