@@ -126,8 +126,9 @@ void epoll_evict(struct file *file)
 	SCOPED_LOCK(&memberships_lock);
 	list_for_each_safe(struct item, item, &file->memberships, in_file) {
 		SCOPED_LOCK(&item->set->file.lock);
+		/* The kernel cannot add a member that is silent even about errors. */
 		if (item->disabled)
-			item->event.events &= ~POLL_EVENTS;
+			continue;
 
 		int result =
 			kernel(epoll_ctl, item->set->outer, EPOLL_CTL_ADD, item->fd, &item->event);

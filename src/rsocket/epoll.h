@@ -20,7 +20,10 @@ int epoll_set_wait(struct file *set, struct epoll_event *events, int room, int64
 int epoll_set_control_file(struct file *set, int operation, struct file *file, int fd,
 			   const struct epoll_event *event);
 
-/* Hands each membership of @file to the kernel, under the descriptor that it was added by. */
+/*
+ * Hands each membership of @file to the kernel, under the descriptor that it was added by.
+ * A one-shot member that has fired stays, until it is armed and this is called again.
+ */
 void epoll_evict(struct file *file);
 
 /* Takes the private epolls' events out of what a bare kernel wait gave, and counts the rest. */

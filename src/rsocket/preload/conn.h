@@ -21,7 +21,7 @@ struct registration {
 	int set_fd;
 	int fd;
 	struct epoll_event event;
-	bool adopted; /* We serve it, and the kernel does not. */
+	bool adopted; /* It has been ours to serve, and is until the link passes to the kernel. */
 };
 
 struct conn {

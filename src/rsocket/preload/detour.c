@@ -128,6 +128,12 @@ static bool manage(struct detour *detour, struct stream *link)
 	return true;
 }
 
+void detour_adopt(struct detour *detour, bool drained)
+{
+	if (sets_adopt(detour->conn, &detour->link->sock.file, drained))
+		detour->adopted = true;
+}
+
 static void tend_meeting(struct detour *detour)
 {
 	struct conn *conn = detour->conn;
@@ -198,12 +204,11 @@ static void watch_for_stall(struct detour *detour)
 }
 
 /* True once the kernel's socket is all that is left of the connection. */
-static bool tend_move(struct detour *detour, bool adopted)
+static bool tend_move(struct detour *detour)
 {
 	struct file *file = &detour->link->sock.file;
 
 	SCOPED_LOCK(&file->lock);
-	detour->adopted = adopted;
 	if (detour->tcp.fired)
 		moved_tcp_fired(detour);
 	detour->tcp.fired = false;
@@ -252,9 +257,9 @@ static void run(struct task *task)
 
 	if (is_active(detour) && !detour->link)
 		tend_meeting(detour);
-	if (is_active(detour) && detour->link &&
-	    tend_move(detour,
-		      detour->adopted || sets_adopt(detour->conn, &detour->link->sock.file)))
+	if (is_active(detour) && detour->link && !detour->adopted)
+		detour_adopt(detour, moved_unread(detour) == 0);
+	if (is_active(detour) && detour->link && tend_move(detour))
 		come_home(detour);
 	if (!closed || is_active(detour))
 		return;

@@ -21,13 +21,15 @@ struct detour {
 
 	struct move move;
 	unsigned int notes_seen;
+	uint32_t ready_seen; /* These two are as of the last poll. */
+	uint64_t arrived_seen;
 	struct mailbox mailbox;
 	struct watch tcp;     /* On our own descriptor, which outlives the program's. */
 	struct linger linger; /* The program's, while the guard replaces it. */
 	bool link_done;
 	bool guarded;
 	bool read_shut;
-	bool adopted;          /* No epoll set waits on the kernel's socket any more. */
+	atomic_bool adopted;   /* No epoll set waits on the kernel's socket any more. */
 	int64_t waiting_since; /* For the move back. */
 	int64_t headway_at;
 };
@@ -36,6 +38,8 @@ struct detour {
 void detour_try(struct conn *conn, int fd);
 /* Something that the detour was waiting for may have changed. */
 void detour_nudge(struct detour *detour);
+/* Takes over the connection's places in epoll sets, as far as it can. See sets_adopt(). */
+void detour_adopt(struct detour *detour, bool drained);
 /* The program's last descriptor is gone. The detour frees itself and the connection. */
 void detour_close(struct detour *detour);
 

@@ -248,18 +248,6 @@ int direct_connect(int fd, struct file *file, const struct sockaddr *address, so
 	return result;
 }
 
-int direct_epoll_control(struct file *set, int operation, struct file *member, int fd,
-			 struct epoll_event *event)
-{
-	int result = member->passed ? -ENOENT
-				    : epoll_set_control_file(set, operation, member, fd, event);
-
-	if (!member->passed)
-		return result;
-	epoll_evict(member);
-	return result == -ENOENT ? -EREMOTE : result;
-}
-
 /* RDMAV_FORK_SAFE. */
 
 bool direct_is_fork_safe(void)

@@ -13,10 +13,6 @@ int direct_accept(struct sock *listener, struct sockaddr *address, socklen_t *si
 int direct_bind(int fd, struct file *file, const struct sockaddr *address, socklen_t size);
 int direct_connect(int fd, struct file *file, const struct sockaddr *address, socklen_t size);
 
-/* epoll_ctl for a member that is one of our files. -EREMOTE if the kernel is to do it. */
-int direct_epoll_control(struct file *set, int operation, struct file *member, int fd,
-			 struct epoll_event *event);
-
 /* Notes a transfer for `hawser sockets`. */
 void direct_count(int fd, struct sock *sock, enum direction direction, size_t count);
 

@@ -239,7 +239,7 @@ static int control_member(int set_fd, int operation, struct file *member, int fd
 		return -EREMOTE;
 
 	HOLD(set, set_fd, FILE_EPOLL);
-	return set ? direct_epoll_control(set, operation, member, fd, event) : -EREMOTE;
+	return set ? sets_control_file(set, operation, member, fd, event) : -EREMOTE;
 }
 
 EXPORT int epoll_ctl(int set_fd, int operation, int fd, struct epoll_event *event)

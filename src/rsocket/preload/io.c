@@ -153,6 +153,11 @@ static int step_on_link(struct io *io, struct conn *conn)
 	CALL(call);
 	result = moved_transfer(conn->detour, io->direction, transfer);
 	conn_publish(conn, io->fd);
+	if (io->direction == RECEIVE && !conn->detour->adopted && transfer->cursor.left &&
+	    !(transfer->flags & MSG_PEEK)) {
+		detour_adopt(conn->detour, true);
+		detour_nudge(conn->detour);
+	}
 	if (io->direction == RECEIVE && (result == 0 || transfer->done)) {
 		io->message->msg_namelen = 0;
 		io->message->msg_controllen = 0;

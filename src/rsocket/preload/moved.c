@@ -220,6 +220,13 @@ static void read_notes(struct detour *detour)
 	}
 }
 
+/* They look again, and that look finds the edges. */
+static void rouse_waiters(struct detour *detour)
+{
+	file_wake(&detour->link->sock.file, WAKE_REARM);
+	stream_rouse(detour->link);
+}
+
 static void announce_change(struct detour *detour)
 {
 	const struct move *move = &detour->move;
@@ -231,8 +238,7 @@ static void announce_change(struct detour *detour)
 	} else if ((move->said | move->heard) & 1U << NOTE_START) {
 		conn_explain(detour->conn, REASON_NONE);
 	}
-	file_wake(&detour->link->sock.file, WAKE_ANY);
-	stream_rouse(detour->link);
+	rouse_waiters(detour);
 }
 
 void moved_advance(struct detour *detour)
@@ -283,8 +289,7 @@ void moved_tcp_fired(struct detour *detour)
 		stream_serve(&link->sock);
 		stream_lose_link(link, -ECONNRESET);
 	}
-	file_wake(&link->sock.file, WAKE_ANY);
-	stream_rouse(link);
+	rouse_waiters(detour);
 }
 
 /* The program's calls. */
@@ -317,6 +322,8 @@ static int attempt_send(struct sock *sock, struct transfer *transfer)
 
 		ssize_t length = move_send(&detour->move, &transfer->cursor);
 
+		if (length == -EAGAIN)
+			detour->ready_seen &= ~(uint32_t)POLLOUT;
 		if (length < 0 && (length != -EAGAIN || served))
 			return (int)length;
 		if (length > 0) {
@@ -360,14 +367,9 @@ static int attempt_receive(struct sock *sock, struct transfer *transfer)
 	return length == -EAGAIN && detour->read_shut ? 0 : (int)min(length, (ssize_t)0);
 }
 
-static uint32_t events(struct sock *sock)
+static uint32_t readiness(struct detour *detour)
 {
-	struct detour *detour = owner_of(sock);
 	struct move *move = &detour->move;
-
-	if (sock->file.passed)
-		return POLL_MOVED;
-
 	bool reads_tcp = move_receives_by_tcp(move);
 	bool writes_tcp = move_sends_by_tcp(move);
 	uint32_t tcp = reads_tcp || writes_tcp ? tcp_events(detour) : 0;
@@ -386,6 +388,39 @@ static uint32_t events(struct sock *sock)
 		ready |= POLLOUT;
 	return ready | (move->tx.shut && ready & POLLRDHUP ? POLLHUP : 0) |
 	       (move->error ? POLLERR : 0);
+}
+
+static size_t unread(struct detour *detour)
+{
+	struct move *move = &detour->move;
+
+	return move_unread(move) +
+	       (move_receives_by_tcp(move) ? (size_t)tcp_queued(detour, SIOCINQ) : 0);
+}
+
+/* News comes by two roads, and some of it is only ours. An edge is a change that the program can
+ * see. */
+static uint32_t events(struct sock *sock)
+{
+	if (sock->file.passed)
+		return POLL_MOVED;
+
+	struct detour *detour = owner_of(sock);
+	uint32_t ready = readiness(detour);
+	uint32_t edges = ready & ~detour->ready_seen;
+
+	if (ready & POLLIN) {
+		uint64_t arrived = detour->conn->bytes[RECEIVE] + unread(detour);
+
+		edges = (edges & ~(uint32_t)POLLIN) |
+			(arrived != detour->arrived_seen || edges & POLLRDHUP ? POLLIN : 0);
+		detour->arrived_seen = arrived;
+	}
+	detour->ready_seen = ready;
+	if (edges)
+		file_wake(&sock->file, edges | (edges & POLLIN ? POLLRDNORM : 0) |
+					       (edges & POLLOUT ? POLLWRNORM : 0));
+	return ready;
 }
 
 static int64_t timeout_of(const struct detour *detour, int name)
@@ -489,14 +524,11 @@ int moved_shutdown(struct detour *detour, int how)
 size_t moved_unread(struct detour *detour)
 {
 	struct sock *sock = &detour->link->sock;
-	struct move *move = &detour->move;
-
 	SCOPED_LOCK(&sock->file.lock);
 	if (sock->file.passed)
 		return SIZE_MAX;
 	sock_poll(&sock->file);
-	return move_unread(move) +
-	       (move_receives_by_tcp(move) ? (size_t)tcp_queued(detour, SIOCINQ) : 0);
+	return unread(detour);
 }
 
 void moved_reload_options(struct detour *detour, bool linger_too)

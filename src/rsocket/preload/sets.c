@@ -99,6 +99,23 @@ static int wrap(struct kernel_set *set, int fd)
 	return result;
 }
 
+int sets_control_file(struct file *set, int operation, struct file *member, int fd,
+		      struct epoll_event *event)
+{
+	if (member->passed) {
+		epoll_evict(member);
+		if (operation == EPOLL_CTL_ADD)
+			return -EREMOTE;
+	}
+
+	int result = epoll_set_control_file(set, operation, member, fd, event);
+
+	if (!member->passed)
+		return result;
+	epoll_evict(member);
+	return result == -ENOENT ? -EREMOTE : result;
+}
+
 /* The rest runs under the connection's lock, which comes before every lock of the engines. */
 
 static struct registration *find(struct conn *conn, uint64_t serial, int fd)
@@ -161,23 +178,26 @@ static int control(struct kernel_set *set, struct registration wanted, int opera
 	struct registration *place = known ?: find_free(conn);
 	struct file *link =
 		conn->managed || (known && known->adopted) ? &conn->detour->link->sock.file : NULL;
-	int result;
+	int result = -EREMOTE;
 
 	if (!place)
 		return -EREMOTE;
 	if (known && known->adopted) {
 		wanted.adopted = true;
-		result = epoll_set_control_file(set->engine, operation, link, wanted.fd,
-						&wanted.event);
+		if (operation == EPOLL_CTL_ADD)
+			return -EEXIST;
+		result = set->engine ? sets_control_file(set->engine, operation, link, wanted.fd,
+							 &wanted.event)
+				     : -EREMOTE;
 	} else if (link && operation == (known ? EPOLL_CTL_MOD : EPOLL_CTL_ADD)) {
 		if (adopt(set, &wanted, link) < 0)
 			return -EREMOTE;
 		if (known)
 			detour_nudge(conn->detour);
 		result = 0;
-	} else {
-		result = kernel(epoll_ctl, wanted.set_fd, operation, wanted.fd, &wanted.event);
 	}
+	if (result == -EREMOTE)
+		result = kernel(epoll_ctl, wanted.set_fd, operation, wanted.fd, &wanted.event);
 	if (result < 0)
 		return result;
 	place->set_fd = wanted.set_fd;
@@ -193,7 +213,7 @@ int sets_control(int set_fd, int operation, struct conn *conn, int fd, struct ep
 	if (conn->listening || (!event && operation != EPOLL_CTL_DEL))
 		return -EREMOTE;
 	conn_claim(conn, fd);
-	if (!conn_may_move(conn) && !conn->share.cell->away)
+	if (!conn_may_move(conn) && !conn->detour)
 		return -EREMOTE;
 
 	HOLD(file, set_fd, FILE_KERNEL_EPOLL);
@@ -202,7 +222,7 @@ int sets_control(int set_fd, int operation, struct conn *conn, int fd, struct ep
 
 	if (operation != EPOLL_CTL_DEL)
 		wanted.event = *event;
-	if (file && !set_of(file)->opaque)
+	if (file && (!set_of(file)->opaque || !conn_may_move(conn)))
 		result = control(set_of(file), wanted, operation, conn);
 	if (result == -EREMOTE)
 		conn_bring_home(conn, fd, REASON_FEATURE);
@@ -236,7 +256,7 @@ void sets_descriptor_closing(struct conn *conn, int fd)
 	bool needs_kernel = false;
 	bool was_adopted = false;
 
-	if (last && !conn->share.cell->away)
+	if (last && !conn->detour)
 		return;
 	pthread_mutex_lock(&conn->file.lock);
 	for (size_t i = 0; i < CONN_REGISTRATIONS; i++) {
@@ -259,18 +279,27 @@ void sets_descriptor_closing(struct conn *conn, int fd)
 		conn_bring_home(conn, fd, REASON_FEATURE);
 }
 
-/* Only the kernel knows whether a one-shot member has fired, so it waits until it is next armed. */
-bool sets_adopt(struct conn *conn, struct file *link)
+/*
+ * Only the kernel knows whether a member has fired. So a one-shot member waits until it is next
+ * armed, and an edge-triggered one until no data is left that would be reported a second time.
+ */
+static bool may_adopt(const struct registration *registration, bool drained)
+{
+	uint32_t events = registration->event.events;
+
+	return !(events & EPOLLONESHOT) && (drained || !(events & EPOLLET));
+}
+
+bool sets_adopt(struct conn *conn, struct file *link, bool drained)
 {
 	SCOPED_LOCK(&conn->file.lock);
 	bool all = true;
 
-	for (size_t i = 0; i < CONN_REGISTRATIONS; i++) {
+	for (size_t i = 0; conn->managed && i < CONN_REGISTRATIONS; i++) {
 		struct registration *registration = &conn->registrations[i];
 		struct file *file = get_set(registration);
 
-		if (file && !registration->adopted &&
-		    !(registration->event.events & EPOLLONESHOT) &&
+		if (file && !registration->adopted && may_adopt(registration, drained) &&
 		    adopt(set_of(file), registration, link) < 0)
 			share_want(&conn->share, REASON_FAILED);
 		all &= !file || registration->adopted;
@@ -283,6 +312,4 @@ void sets_evict(struct conn *conn, struct file *link)
 {
 	SCOPED_LOCK(&conn->file.lock);
 	epoll_evict(link);
-	for (size_t i = 0; i < CONN_REGISTRATIONS; i++)
-		conn->registrations[i].adopted = false;
 }

@@ -19,6 +19,10 @@ bool sets_any_wrapped(void);
 /* epoll_ctl for a connection. -EREMOTE if there is nothing to note, and the kernel is to do it. */
 int sets_control(int set_fd, int operation, struct conn *conn, int fd, struct epoll_event *event);
 
+/* The same for one of our files in one of our sets. The file may pass to the kernel at any time. */
+int sets_control_file(struct file *set, int operation, struct file *member, int fd,
+		      struct epoll_event *event);
+
 /* The set will be reached in a way that we do not follow, so its members stay on TCP. */
 void sets_make_opaque(struct file *file);
 void sets_retire(int fd);
@@ -26,6 +30,6 @@ void sets_retire(int fd);
 /* Before a descriptor of the connection closes, once it is out of the table. */
 void sets_descriptor_closing(struct conn *conn, int fd);
 
-/* True once no set has the kernel's socket as a member. */
-bool sets_adopt(struct conn *conn, struct file *link);
+/* @drained: the program has read all that came. True once no set has the kernel's socket in it. */
+bool sets_adopt(struct conn *conn, struct file *link, bool drained);
 void sets_evict(struct conn *conn, struct file *link);
