@@ -7,8 +7,8 @@
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
-#include "soft/fabric/link.h"
 #include "soft/fabric/node.h"
+#include "soft/fabric/wake.h"
 #include "soft/mailbox.h"
 #include "soft/sys.h"
 #include "soft/timer.h"
@@ -20,6 +20,7 @@
 #define IDLE_POLLS 1024 /* Some microseconds: longer than any answer from a peer that polls. */
 #define BULK_BYTES 8192
 #define LINGER_NS (30 * NS_PER_US)
+#define SWITCH_NS NS_PER_US /* A yield that takes longer has let somebody else run. */
 #define EVENTS_MAX 16
 
 unsigned int engine_generation;
@@ -49,6 +50,7 @@ static struct {
 static __thread struct {
 	unsigned int streak;
 	unsigned int idle;
+	bool taking_turns; /* With a peer on the same processor. */
 } poller __attribute__((tls_model("initial-exec")));
 
 void engine_lock(void)
@@ -146,7 +148,8 @@ void engine_polled(bool busy)
 		poller.idle = 0;
 		return;
 	}
-	if (likely(++poller.idle % IDLE_POLLS))
+	if (likely(++poller.idle % IDLE_POLLS) &&
+	    !(poller.taking_turns && poller.idle == POLLS_FOR_LEASE))
 		return;
 	engine_lock();
 	links_nudge();
@@ -155,8 +158,14 @@ void engine_polled(bool busy)
 	bool crowded = links_share_cpu();
 
 	engine_unlock();
-	if (crowded)
-		sched_yield();
+	poller.taking_turns = false;
+	if (!crowded)
+		return;
+
+	int64_t before = clock_now();
+
+	sched_yield();
+	poller.taking_turns = clock_now() - before > SWITCH_NS && links_pending();
 }
 
 /* Spins without the lock until a link has work, which it reports, or a short time has passed. */
@@ -304,8 +313,8 @@ void engine_forked(void)
 {
 	engine_generation++;
 	timers_stop_all();
-	links_forked();
 	close_descriptors();
+	links_forked();
 	engine.running = engine.stopping = false;
 	engine.leased = false;
 	engine.contenders = 0;

@@ -70,7 +70,13 @@ static unsigned int find_ifindex(const struct ifaddrs *all, const char *label)
 static void refresh(void)
 {
 	struct ifaddrs *all = NULL;
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+
 	bool listed = getifaddrs(&all) == 0;
+
+	pthread_setcancelstate(cancel_state, NULL);
 
 	if (!listed)
 		log_warn("soft: cannot list this host's addresses: %s", strerrordesc_np(errno));

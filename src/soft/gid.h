@@ -29,7 +29,7 @@ union ibv_gid gid_loopback(bool ipv4);
 bool gid_is_loopback(const union ibv_gid *gid);
 bool gid_is_multicast(const union ibv_gid *gid);
 
-/* These two may ask the kernel, so cancellation must be off. NULL for an empty entry. */
+/* NULL for an empty entry. */
 const struct gid_entry *gid_at(unsigned int index);
 
 /* The entry that serves @gid, or -1 if it is no address of this host. */

@@ -116,9 +116,9 @@ EXPORT int __open64_2(const char *path, int flags)
 
 EXPORT ssize_t write(int fd, const void *data, size_t size)
 {
-	if (cm_is_channel(fd))
-		return api_size_result(cm_channel_write(fd, data, size));
-	return NEXT(write)(fd, data, size);
+	ssize_t result = cm_is_channel(fd) ? cm_channel_write(fd, data, size) : -EBADF;
+
+	return result == -EBADF ? NEXT(write)(fd, data, size) : api_size_result(result);
 }
 
 EXPORT int close(int fd)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -111,7 +112,7 @@ START_TEST(stopped_receiver_does_not_hold_datagrams_up_for_ever)
 
 	end_meet(&a, (struct end_options){ .type = IBV_QPT_UD }, partner.line);
 	stop(partner);
-	for (uint64_t id = 0; id < 500; id++) {
+	for (uint64_t id = 0; id < 1500; id++) {
 		post_send(&a, id, 4096);
 		expect_success(a.send_cq, id);
 	}
@@ -177,6 +178,28 @@ START_TEST(child_cannot_disturb_its_parent)
 	post_send(&a, 1, 8);
 	expect_success(a.send_cq, 1);
 	partner_await(partner);
+}
+END_TEST
+
+START_TEST(channel_follows_its_descriptor)
+{
+	struct rdma_cm_id *listener = cm_listen(0);
+	uint16_t port = cm_port(listener);
+	int fd = listener->channel->fd;
+	int spare[2];
+	char text[32];
+
+	ck_assert_int_eq(pipe(spare), 0);
+	if (_i == 0) {
+		ck_assert_int_eq(close_range(fd, fd, 0), 0);
+	} else if (_i == 1) {
+		ck_assert_int_eq(dup2(spare[1], fd), fd);
+	} else {
+		ck_assert_int_eq(syscall(SYS_dup3, spare[1], fd, 0), fd);
+		ck_assert_int_eq(write(fd, "not a command", 13), 13);
+		ck_assert_int_eq(read(spare[0], text, sizeof(text)), 13);
+	}
+	cm_listen(port);
 }
 END_TEST
 
@@ -379,6 +402,7 @@ void add_peer_tests(TCase *group)
 	tcase_add_test(group, stopped_receiver_does_not_hold_datagrams_up_for_ever);
 	tcase_add_loop_test(group, caller_waits_while_the_listener_lacks_descriptors, 0, 2);
 	tcase_add_test(group, child_cannot_disturb_its_parent);
+	tcase_add_loop_test(group, channel_follows_its_descriptor, 0, 3);
 	tcase_add_test(group, port_rules_hold_between_processes);
 	tcase_add_test(group, exactly_one_of_two_rivals_gets_a_port);
 	tcase_add_test(group, connected_client_gives_the_listener_time_to_return);

@@ -56,6 +56,10 @@ static __attribute__((no_sanitize("thread"))) void overwrite_everything(int line
 
 	tell(line, 0);
 	hear(line);
+	/* Once this is answered, the parent knows that its send found no receive, and all is quiet.
+	 */
+	post(&b, request(&b, IBV_WR_RDMA_WRITE, NULL));
+	expect_success(b.send_cq, 0);
 	for (size_t i = 0, kind = seed; i < sizeof(struct ring_memory); i++)
 		memory[i] = kind == 0 ? 0 : kind == 1 ? 0xff : (uint8_t)rand_r(&seed);
 	tell(line, 0);
@@ -136,7 +140,7 @@ static __attribute__((no_sanitize("thread"))) void write_forgeries(int line)
 	uint32_t rkey = hear(line);
 	uint32_t other_qpn = hear(line);
 
-	for (int i = 0; i < FORGERIES && position < RING_SIZE - RECORD_MAX; i++) {
+	for (int i = 0; i < FORGERIES && position < RING_SHORT_LAP; i++) {
 		struct record *record = ring_record(memory->rings[0], position);
 		struct packet packet = forge(psn, rkey, other_qpn);
 		uint32_t size = packet.size < PACKET_PAYLOAD_MAX ? packet.size : PACKET_PAYLOAD_MAX;

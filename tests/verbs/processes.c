@@ -29,7 +29,7 @@ static uint32_t random_size(unsigned int *seed)
 
 /*
  * a's buffer is a source, a place for reads, and a model of the peer's memory. Batches are larger
- * than the soft device's ring, so that senders and read answers both wait for room.
+ * than a short lap of the soft device's ring.
  */
 START_TEST(random_writes_and_reads_match_a_model)
 {
@@ -69,6 +69,49 @@ START_TEST(random_writes_and_reads_match_a_model)
 	tell(partner.line, 0);
 	partner_await(partner);
 	end_close(&a);
+}
+END_TEST
+
+static void send_and_fetch_everything(struct end *end, int line, uint32_t ours)
+{
+	const uint32_t half = test_device_is("soft") ? 10 * AREA : AREA;
+
+	end_meet(end, (struct end_options){ .size = 2 * half }, line);
+
+	struct ibv_sge from = span(end, 0, half - 1);
+	struct ibv_sge to = span(end, half, half - 1);
+	struct ibv_send_wr write = request(end, IBV_WR_RDMA_WRITE, &from);
+
+	fill(end->buffer, half, ours);
+	write.wr.rdma.remote_addr += half;
+	for (int pass = 0; pass < 2; pass++) {
+		memset(end->buffer + half, 0, half);
+		tell(line, 0);
+		hear(line);
+		ibv_req_notify_cq(end->send_cq, 0);
+		/* In the first pass one end's read answers compete with its own writes. */
+		post(end, pass || ours == 1 ? request(end, IBV_WR_RDMA_READ, &to) : write);
+		await_cq_event(end, end->send_cq);
+		expect_success(end->send_cq, 0);
+		tell(line, 0);
+		hear(line);
+		if (pass || ours == 1)
+			ck_assert(is_filled(end->buffer + half, half - 1, 3 - ours));
+	}
+	end_close(end);
+}
+
+static void be_second_of_two(int line)
+{
+	send_and_fetch_everything(&b, line, 2);
+}
+
+START_TEST(messages_larger_than_any_ring_cross_while_both_sleep)
+{
+	struct partner partner = partner_start(be_second_of_two);
+
+	send_and_fetch_everything(&a, partner.line, 1);
+	partner_await(partner);
 }
 END_TEST
 
@@ -248,6 +291,7 @@ END_TEST
 void add_process_tests(TCase *group)
 {
 	tcase_add_loop_test(group, random_writes_and_reads_match_a_model, 0, 2);
+	tcase_add_test(group, messages_larger_than_any_ring_cross_while_both_sleep);
 	tcase_add_loop_test(group, no_wake_up_is_lost, 0, 2);
 	tcase_add_test(group, slow_receiver_gets_a_long_queue_in_order);
 	tcase_add_test(group, write_reaches_a_process_that_has_stopped_polling);

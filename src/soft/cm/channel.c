@@ -2,6 +2,8 @@
 #include "soft/cm/channel.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "soft/cm/cm.h"
@@ -118,40 +120,75 @@ void cm_channels_forked(void)
 	owner = getpid();
 }
 
+static void release_cancelled(void *channel)
+{
+	engine_lock();
+	release(channel);
+	engine_unlock();
+}
+
 /* As in the kernel, a channel outlives its descriptor for as long as a thread waits on it. */
 static int await_event(struct cm_channel *channel, int cancel_state)
 {
-	if (list_empty(&channel->mailbox.items)) {
-		links_progress();
-		links_flush();
-	}
+	volatile int result = 0;
+
+	if (!list_empty(&channel->mailbox.items))
+		return 0;
+	links_progress();
+	links_flush();
+	pthread_cleanup_push(release_cancelled, channel);
 	pthread_setcancelstate(cancel_state, NULL);
-
-	int result = mailbox_wait(&channel->mailbox);
-
+	result = mailbox_wait(&channel->mailbox);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+	pthread_cleanup_pop(false);
 	return result;
 }
 
-ssize_t cm_channel_write(int fd, const void *command, size_t size)
+/* Programs close descriptors without libc, too, and the number may then name something else. */
+static bool was_replaced(int fd)
 {
-	struct ucma_abi_cmd_hdr header;
-	ENGINE_SCOPE;
+	struct statfs system;
+
+	return fstatfs(fd, &system) != 0 || system.f_type != ANON_INODE_FS_MAGIC;
+}
+
+static int run_command(int fd, const void *command, size_t size, int cancel_state)
+{
 	struct cm_channel *channel = cm_channel_find(fd);
+	struct ucma_abi_cmd_hdr header = { 0 };
 
 	if (!channel)
 		return -EBADF;
-	if (channel->generation != engine_generation || channel->user != geteuid())
+	if (size >= sizeof(header))
+		memcpy(&header, command, sizeof(header));
+
+	bool foreign = channel->generation != engine_generation || channel->user != geteuid();
+
+	if ((foreign || header.in + sizeof(header) != size) && was_replaced(fd)) {
+		if (getpid() == owner)
+			forget(fd);
+		return -EBADF;
+	}
+	if (foreign)
 		return fail(EACCES, "soft: CM channel %d was opened before a fork or setuid", fd);
 	if (size < sizeof(header))
 		return -EINVAL;
-	memcpy(&header, command, sizeof(header));
 	channel->references++;
 
-	int result = header.cmd == UCMA_CMD_GET_EVENT ? await_event(channel, engine_scope_) : 0;
+	int result = header.cmd == UCMA_CMD_GET_EVENT ? await_event(channel, cancel_state) : 0;
 
 	if (result == 0)
 		result = cm_execute(channel, command, size);
 	release(channel);
+	return result;
+}
+
+/* Not ENGINE_SCOPE: a thread that is cancelled in here does not hold the lock. */
+ssize_t cm_channel_write(int fd, const void *command, size_t size)
+{
+	int cancel_state = engine_enter();
+	int result = run_command(fd, command, size, cancel_state);
+
+	engine_leave(&cancel_state);
 	return result < 0 ? result : (ssize_t)size;
 }

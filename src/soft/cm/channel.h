@@ -7,6 +7,7 @@
 
 /* These take the engine's lock themselves, and return a negative errno on failure. */
 int cm_channel_open(int flags);
+/* -EBADF if @fd turns out to be no channel any more. */
 ssize_t cm_channel_write(int fd, const void *command, size_t size);
 
 /* The caller is about to close these descriptors. Takes no lock unless one is a channel. */

@@ -1,22 +1,17 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "soft/fabric/link.h"
 
-#include <sched.h>
 #include <string.h>
 
 #include "soft/fabric/node.h"
+#include "soft/fabric/wake.h"
 #include "soft/sys.h"
 #include "util/log.h"
 
 /* Far more than the answers that an honest peer's queues can have outstanding and unread. */
 #define JOBS_MAX (1U << 20)
 
-/*
- * No wake-up is lost because both sides store, fence, and then load: a sender its packet and the
- * receiver's flags, a receiver its flags and the ring. At least one sees what the other stored.
- */
-#define peek(object) atomic_load_explicit(object, memory_order_relaxed)
-#define poke(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
+#define FAST_LAP_NS (300 * NS_PER_US)
 
 struct stored_packet {
 	struct link_job job;
@@ -31,14 +26,7 @@ atomic_uint link_count;
 /* Links that were written or read under this hold of the lock. */
 static struct list dirty = LIST_INITIALIZER(dirty);
 
-static bool attentive_now;
-static uint32_t armed_count[WAKE_ALWAYS];
 static unsigned int first_served;
-
-static bool is_loop(const struct link *link)
-{
-	return link->ours == link->theirs;
-}
 
 static void watch_next_record(struct link *link)
 {
@@ -56,6 +44,7 @@ void link_activate(struct link *link, int side, uint64_t salt, bool to_self)
 	link->in = link->memory->rings[other];
 	link->salt = salt | 1; /* Positions are even, so no stamp is zero. */
 	link->consumed = link->last_record = link->produced = link->nudge_before = 0;
+	link->plan_at = 0;
 	link->peer_consumed = 0;
 	link->wake = WAKE_NEVER;
 	link->held.type = 0;
@@ -64,9 +53,7 @@ void link_activate(struct link *link, int side, uint64_t salt, bool to_self)
 	list_init(&link->dirty);
 	list_init(&link->jobs);
 	list_init(&link->waiters);
-	for (size_t i = 0; i < ARRAY_SIZE(armed_count); i++)
-		poke(&link->ours->armed[i], armed_count[i] != 0);
-	link->ours->attentive = attentive_now;
+	link_show_wakefulness(link);
 	link->state = LINK_UP;
 	watch_next_record(link);
 }
@@ -107,51 +94,27 @@ static void touch(struct link *link, enum wake wake)
 		list_append(&dirty, &link->dirty);
 }
 
-static void ring_bell(struct link *link)
-{
-	if (!peek(&link->theirs->rung) && !atomic_exchange(&link->theirs->rung, 1))
-		sys_signal(link->their_bell);
-}
-
-/* Tells the peer of new packets and new room, if it needs telling. */
-static void notify(struct link *link)
-{
-	struct ring_side *theirs = link->theirs;
-	enum wake wake = link->wake;
-
-	link->wake = WAKE_NEVER;
-	fence(memory_order_seq_cst);
-
-	unsigned int attentive = peek(&theirs->attentive);
-	unsigned int wants_room = peek(&theirs->wants_room);
-
-	if (unlikely((attentive | wants_room | peek(&theirs->rung)) > 1))
-		link_break(link, "its flags were overwritten");
-	else if (wake == WAKE_ALWAYS || (!attentive && (wake != WAKE_NEVER || wants_room)) ||
-		 (wake > WAKE_IF_ASLEEP && peek(&theirs->armed[wake])))
-		ring_bell(link);
-}
-
 static bool has_room(const struct link *link, uint64_t span)
 {
-	return link->produced + span - peek(&link->peer_consumed) <= RING_SIZE;
+	return link->produced + span - link->peer_consumed <= RING_SIZE;
 }
 
 static void read_peer_position(struct link *link)
 {
-	uint64_t before = peek(&link->peer_consumed);
+	uint64_t before = link->peer_consumed;
 	uint64_t now = atomic_load_explicit(&link->theirs->consumed, memory_order_acquire);
 
 	if (now - before > link->produced - before)
 		link_break(link, "its read position was overwritten");
 	else
-		poke(&link->peer_consumed, now);
+		link->peer_consumed = now;
 }
 
 static bool find_room(struct link *link, uint64_t span)
 {
 	read_peer_position(link);
 	if (!has_room(link, span) && !peek(&link->room_signal)) {
+		poke(&link->room_seen, link->peer_consumed);
 		poke(&link->ours->wants_room, 1);
 		poke(&link->room_signal, &link->theirs->consumed);
 		fence(memory_order_seq_cst);
@@ -159,14 +122,46 @@ static bool find_room(struct link *link, uint64_t span)
 	}
 	if (has_room(link, span))
 		return link->state == LINK_UP;
+	link->lap_waited = true;
 	touch(link, WAKE_IF_ASLEEP);
 	return false;
+}
+
+static void publish(struct link *link, const struct packet *packet, uint64_t next)
+{
+	struct record *record = ring_record(link->out, link->produced);
+
+	record->packet = *packet;
+	atomic_store_explicit(&record->stamp, link->produced ^ link->salt, memory_order_release);
+	link->produced = next;
+	atomic_store_explicit(&link->ours->produced, next, memory_order_release);
+}
+
+/* Runs at the start of a lap, and where a short one would end. */
+static void plan_lap(struct link *link)
+{
+	int64_t now = clock_now();
+
+	if (link->produced % RING_SIZE >= RING_SHORT_LAP) {
+		link->plan_at = ring_next_lap(link->produced);
+		if (link->lap_waited || now - link->lap_began < FAST_LAP_NS ||
+		    !has_room(link, record_span(0)))
+			return;
+		publish(link, &(struct packet){ .type = PACKET_TURN_BACK }, link->plan_at);
+	}
+	link->plan_at = ring_next_lap(link->produced) - RING_SIZE + RING_SHORT_LAP;
+	link->lap_began = now;
+	link->lap_waited = false;
 }
 
 void *link_reserve(struct link *link, uint32_t size)
 {
 	uint64_t span = record_span(size);
 
+	if (unlikely(link->produced >= link->plan_at) && link->state == LINK_UP) {
+		read_peer_position(link);
+		plan_lap(link);
+	}
 	if (unlikely(link->state != LINK_UP || (!has_room(link, span) && !find_room(link, span))))
 		return NULL;
 	return ring_record(link->out, link->produced)->payload;
@@ -174,18 +169,13 @@ void *link_reserve(struct link *link, uint32_t size)
 
 void link_commit(struct link *link, const struct packet *packet, enum wake wake)
 {
-	struct record *record = ring_record(link->out, link->produced);
-
-	record->packet = *packet;
-	atomic_store_explicit(&record->stamp, link->produced ^ link->salt, memory_order_release);
-	link->produced += record_span(packet->size);
-	atomic_store_explicit(&link->ours->produced, link->produced, memory_order_release);
+	publish(link, packet, link->produced + record_span(packet->size));
 	touch(link, wake);
 }
 
 int64_t link_stalled_for(struct link *link)
 {
-	uint64_t position = peek(&link->peer_consumed);
+	uint64_t position = link->peer_consumed;
 
 	if (!link->stalled_since || link->stalled_at != position) {
 		link->stalled_since = clock_now();
@@ -316,6 +306,7 @@ static void use_room(struct link *link)
 {
 	link->waiters_first = !link->waiters_first;
 	read_peer_position(link);
+	poke(&link->room_seen, link->peer_consumed);
 	if (link->waiters_first)
 		resume_waiters(link);
 	run_jobs(link);
@@ -352,19 +343,21 @@ static void receive(struct link *link, const atomic_uint *count, unsigned int en
 		atomic_signal_fence(memory_order_seq_cst);
 		if (unlikely(packet.size > PACKET_PAYLOAD_MAX))
 			link_break(link, "it sent an oversized packet");
-		else
+		else if (likely(packet.type != PACKET_TURN_BACK))
 			link_deliver(link, &packet, record->payload);
 		if (unlikely(link->state != LINK_UP))
 			return;
 		link->last_record = link->consumed;
-		link->consumed += record_span(packet.size);
+		link->consumed = packet.type == PACKET_TURN_BACK
+					 ? ring_next_lap(link->consumed)
+					 : link->consumed + record_span(packet.size);
 		atomic_store_explicit(&link->ours->consumed, link->consumed, memory_order_release);
 		if (count && peek(count) >= enough)
 			break;
-		if (link->consumed - reported >= RING_SIZE / 4 && !is_loop(link)) {
+		if (link->consumed - reported >= RING_SHORT_LAP && !link_is_loop(link)) {
 			reported = link->consumed;
 			release_held(link);
-			notify(link);
+			link_notify(link);
 		}
 	}
 	if (link->consumed == start || link->state != LINK_UP)
@@ -413,7 +406,7 @@ bool links_pending(void)
 
 		if (stamp && peek(stamp) == peek(&link->expected_stamp))
 			return true;
-		if (room && peek(room) != peek(&link->peer_consumed))
+		if (room && peek(room) != peek(&link->room_seen))
 			return true;
 	}
 	return false;
@@ -424,10 +417,10 @@ void links_flush(void)
 	while (!list_empty(&dirty)) {
 		struct link *link = container_of(list_pop(&dirty), struct link, dirty);
 
-		if (is_loop(link))
+		if (link_is_loop(link))
 			progress(link, NULL, 0);
 		else
-			notify(link);
+			link_notify(link);
 	}
 }
 
@@ -447,68 +440,9 @@ void links_audit(void)
 	}
 }
 
-void links_set_attentive(bool attentive)
-{
-	attentive_now = attentive;
-	links_for_each(link) if (link->state == LINK_UP) poke(&link->ours->attentive, attentive);
-	fence(memory_order_seq_cst);
-}
-
-static void count_armed(enum wake index, bool armed)
-{
-	armed_count[index] += armed ? 1 : -1;
-	if (armed_count[index] != (armed ? 1 : 0))
-		return;
-	links_for_each(link) if (link->state == LINK_UP) poke(&link->ours->armed[index], armed);
-}
-
-void links_set_armed(enum wake queue, bool armed)
-{
-	count_armed(queue, armed);
-	count_armed(WAKE_IF_ANY_ARMED, armed);
-	if (armed)
-		fence(memory_order_seq_cst);
-}
-
-void links_answer_bells(void)
-{
-	links_for_each(link) if (link->state == LINK_UP && peek(&link->ours->rung))
-		poke(&link->ours->rung, 0);
-	fence(memory_order_seq_cst);
-}
-
-void links_nudge(void)
-{
-	links_for_each(link)
-	{
-		if (link->state != LINK_UP || link->nudge_before <= peek(&link->peer_consumed))
-			continue;
-		/* Not into peer_consumed: a sender that waits for room must see that change. */
-		if (peek(&link->theirs->consumed) < link->nudge_before && !is_loop(link))
-			ring_bell(link);
-		link->nudge_before = 0;
-	}
-}
-
-bool links_share_cpu(void)
-{
-	int cpu = sched_getcpu() + 1;
-	bool shared = false;
-
-	links_for_each(link)
-	{
-		if (link->state != LINK_UP || is_loop(link))
-			continue;
-		if (peek(&link->ours->cpu) != cpu)
-			poke(&link->ours->cpu, cpu);
-		shared |= peek(&link->theirs->cpu) == cpu;
-	}
-	return shared;
-}
-
 void links_forked(void)
 {
 	list_init(&dirty);
-	attentive_now = false;
+	links_set_attentive(false);
 	first_served = 0;
 }

@@ -25,7 +25,7 @@ struct link {
 	_Atomic(_Atomic uint64_t *) next_stamp;
 	_Atomic uint64_t expected_stamp;
 	_Atomic(_Atomic uint64_t *) room_signal; /* NULL unless a sender waits for room. */
-	_Atomic uint64_t peer_consumed;
+	_Atomic uint64_t room_seen;
 
 	enum link_state state;
 	uint32_t node;
@@ -38,6 +38,10 @@ struct link {
 	uint64_t consumed;
 	uint64_t last_record;
 	uint64_t produced;
+	uint64_t peer_consumed;
+	uint64_t plan_at;
+	int64_t lap_began;
+	bool lap_waited;
 	uint64_t nudge_before;
 	uint64_t stalled_at;
 	int64_t stalled_since;
@@ -76,6 +80,11 @@ extern atomic_uint link_count; /* No link beyond it was ever used. */
 #define links_for_each(link) \
 	for (struct link *link = links, *end_ = links + link_count; link < end_; link++)
 
+static inline bool link_is_loop(const struct link *link)
+{
+	return link->ours == link->theirs;
+}
+
 /* Starts to carry packets over link->memory, as @side of it. */
 void link_activate(struct link *link, int side, uint64_t salt, bool to_self);
 void link_deactivate(struct link *link);
@@ -112,17 +121,6 @@ void links_flush(void);
 
 /* Breaks each link whose memory contradicts itself. */
 void links_audit(void);
-
-/* What peers know of this process's wakefulness. After each, the links must be read again. */
-void links_set_attentive(bool attentive);
-void links_set_armed(enum wake queue, bool armed);
-void links_answer_bells(void);
-
-/* Wakes each peer that has left a packet of link_expect_service() unread. */
-void links_nudge(void);
-
-/* Whether a peer was last seen on the caller's processor, so that spinning would hold it up. */
-bool links_share_cpu(void);
 
 void links_forked(void);
 

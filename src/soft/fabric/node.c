@@ -13,7 +13,7 @@
 
 #include "soft/engine.h"
 #include "soft/fabric/claim.h"
-#include "soft/fabric/link.h"
+#include "soft/fabric/wake.h"
 #include "soft/sys.h"
 #include "soft/timer.h"
 #include "util/error.h"

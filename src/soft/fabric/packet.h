@@ -25,6 +25,8 @@ enum packet_type {
 	PACKET_DATAGRAM,
 	/* .dest and .source are handles of CM ids. */
 	PACKET_CM,
+	/* The link's own: the next packet is at the start of the ring. */
+	PACKET_TURN_BACK,
 };
 
 enum packet_flag {

@@ -11,10 +11,18 @@
 
 #include "soft/fabric/packet.h"
 
+#define peek(object) atomic_load_explicit(object, memory_order_relaxed)
+#define poke(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
+
 #define CACHE_LINE 64
 #define APART _Alignas(2 * CACHE_LINE) /* Processors fetch lines in pairs. */
 
-#define RING_SIZE (UINT64_C(512) << 10)
+/*
+ * A fast stream needs a ring larger than the reader's private cache, or every store waits for that
+ * cache to give a line up. Other traffic turns back early, and leaves the rest untouched.
+ */
+#define RING_SIZE (UINT64_C(4) << 20)
+#define RING_SHORT_LAP (UINT64_C(256) << 10)
 #define RECORD_MAX (CACHE_LINE + PACKET_PAYLOAD_MAX)
 
 /*
@@ -63,6 +71,11 @@ static inline enum wake wake_from_peer(uint16_t wake)
 static inline uint64_t record_span(uint32_t payload_size)
 {
 	return CACHE_LINE + ((payload_size + CACHE_LINE - 1) & ~(uint64_t)(CACHE_LINE - 1));
+}
+
+static inline uint64_t ring_next_lap(uint64_t position)
+{
+	return position - position % RING_SIZE + RING_SIZE;
 }
 
 static inline struct record *ring_record(uint8_t *ring, uint64_t position)

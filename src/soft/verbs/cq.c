@@ -2,7 +2,7 @@
 #include "soft/verbs/cq.h"
 
 #include "soft/engine.h"
-#include "soft/fabric/link.h"
+#include "soft/fabric/wake.h"
 #include "soft/fault.h"
 
 struct delayed_completion {

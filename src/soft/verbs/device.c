@@ -40,6 +40,7 @@ void *resource_alloc(size_t size)
 void resource_add(struct ibv_context *context, struct resource *resource,
 		  void (*destroy)(struct resource *resource))
 {
+	mailbox_adopt(&context_of(context)->events);
 	resource->destroy = destroy;
 	list_prepend(&context_of(context)->resources, &resource->node);
 }

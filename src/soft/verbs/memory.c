@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "soft/engine.h"
+#include "soft/fabric/copy.h"
 #include "soft/sys.h"
 #include "soft/table.h"
 
@@ -256,7 +257,7 @@ static inline bool transfer(const struct buffers *buffers, uint32_t offset, uint
 		if (from)
 			memory_place(memory + offset, from + done, part);
 		else if (to)
-			memcpy(to + done, memory + offset, part);
+			copy_to_ring(to + done, memory + offset, part);
 		done += part;
 		offset = 0;
 	}

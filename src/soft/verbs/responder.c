@@ -2,6 +2,7 @@
 /* The receiving half of RC: checks each request, and places or fetches its data. */
 #include <inttypes.h>
 
+#include "soft/fabric/copy.h"
 #include "soft/verbs/qp.h"
 
 /* An answer to a read, which is copied into the ring only as room appears. */
@@ -174,7 +175,7 @@ static bool send_read_data(struct link *link, struct link_job *job)
 			return true;
 		}
 		if (source)
-			memcpy(payload, source + read->sent, size);
+			copy_to_ring(payload, source + read->sent, size);
 		packet.size = size;
 		packet.offset = read->sent;
 		link_commit(link, &packet, wake_from_peer(request->wake));
