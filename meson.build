@@ -28,4 +28,5 @@ public_inc = include_directories('include')
 
 subdir('src')
 subdir('tools')
+subdir('bench')
 subdir('tests')

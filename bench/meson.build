@@ -1,0 +1,1 @@
+executable('tcp', 'tcp.c', dependencies: tools_dep)
