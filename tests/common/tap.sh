@@ -3,7 +3,7 @@
 # docs/testing.md has an example.
 
 # Seconds that any one wait may take. It is long because emulated and busy machines are slow.
-patience=60
+patience=120
 
 # From the runner.
 declare -x TEST_SOURCE TEST_BUILD TEST_DEVICE TEST_TRANSPORT TEST_ADDRESS TEST_ADDRESS6 TEST_NETDEV
