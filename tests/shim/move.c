@@ -102,6 +102,8 @@ static bool program_writes(struct end *end)
 	require(result && from.left == size - (size_t)max(result, 0));
 	if (result == -EAGAIN)
 		return false;
+	if (result > 0 && !end->raw && below(2))
+		result += (ssize_t)move_spill(machine(end), &from);
 	end->sent += (size_t)max(result, 0);
 	end->write_failed = result < 0;
 	end->saw_error |= result < 0 && result != -EPIPE;

@@ -50,6 +50,7 @@ void move_init(struct move *move, const struct move_io *io)
 
 void move_destroy(struct move *move)
 {
+	free(move->tx.spill.data);
 	free(move->tx.returned.data);
 	free(move->rx.rest.data);
 }
@@ -209,8 +210,34 @@ void move_hear(struct move *move, enum note_kind kind, struct note note)
 	move->heard |= 1U << kind;
 }
 
+bool move_has_spill(const struct move *move)
+{
+	return move->tx.spill.done < move->tx.spill.size && !move->link_failed;
+}
+
+static bool send_spill(struct move *move)
+{
+	struct move_buffer *spill = &move->tx.spill;
+
+	if (!move_has_spill(move))
+		return false;
+
+	size_t length = move->io->link_send(
+		move, CURSOR(spill->data + spill->done, spill->size - spill->done));
+
+	spill->done += length;
+	if (spill->done == spill->size) {
+		free(spill->data);
+		*spill = (struct move_buffer){ 0 };
+	}
+	return length > 0;
+}
+
 static bool give_back(struct move *move)
 {
+	if (move_has_spill(move))
+		return false;
+
 	size_t due = move->rx.duplicated ? move->rx.rest.filled - move->rx.given_back : 0;
 	size_t length = due ? move->io->link_send(
 				      move, CURSOR(move->rx.rest.data + move->rx.given_back, due))
@@ -304,12 +331,17 @@ static bool step_link(struct move *move)
 	       (rest->filled == rest->size && fill_from_link(move, &move->tx.returned));
 }
 
+static bool step_back(struct move *move)
+{
+	return step_link(move) || send_again(move) || skip_copies(move) || pass_error_on(move) ||
+	       receive_home(move);
+}
+
 bool move_step(struct move *move)
 {
 	bool moved = false;
 
-	while (said(move, NOTE_STOP) && (step_link(move) || send_again(move) || skip_copies(move) ||
-					 pass_error_on(move) || receive_home(move)))
+	while (send_spill(move) || (said(move, NOTE_STOP) && step_back(move)))
 		moved = true;
 	return moved;
 }
@@ -337,7 +369,9 @@ ssize_t move_send(struct move *move, struct cursor *from)
 		return -EPIPE;
 	if (!from->left)
 		return 0;
-	if (move->tx.state == TX_HELD)
+	while (send_spill(move))
+		;
+	if (move->tx.state == TX_HELD || move_has_spill(move))
 		return -EAGAIN;
 	if (!move->tx.leg)
 		move->io->tcp_guard(move, true);
@@ -348,6 +382,20 @@ ssize_t move_send(struct move *move, struct cursor *from)
 	if (!move->tx.leg)
 		move->io->tcp_guard(move, false);
 	return length ? (ssize_t)length : -EAGAIN;
+}
+
+size_t move_spill(struct move *move, struct cursor *from)
+{
+	struct move_buffer *spill = &move->tx.spill;
+
+	/* With a leg, TCP is guarded already. */
+	if (move->tx.state != TX_LINK || move->tx.shut || !move->tx.leg || spill->size ||
+	    from->left > MOVE_SPILL_MAX || !buffer_create(spill, from->left))
+		return 0;
+	cursor_gather(from, spill->data, spill->size);
+	spill->filled = spill->size;
+	move->tx.leg += spill->size;
+	return spill->size;
 }
 
 void move_shutdown(struct move *move)
@@ -489,8 +537,9 @@ bool move_link_is_done(const struct move *move)
 {
 	const struct move_buffer *rest = &move->rx.rest;
 
-	return move->link_failed || (has_all_returned(move) && rest->filled == rest->size &&
-				     (!move->rx.duplicated || move->rx.given_back == rest->size));
+	return move->link_failed ||
+	       (has_all_returned(move) && rest->filled == rest->size && !move_has_spill(move) &&
+		(!move->rx.duplicated || move->rx.given_back == rest->size));
 }
 
 bool move_is_settled(const struct move *move)

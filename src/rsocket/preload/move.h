@@ -33,6 +33,9 @@ struct note {
 /* More unread bytes than any link holds. */
 #define MOVE_UNREAD_MAX (UINT64_C(16) << 20)
 
+/* The most that move_spill() takes. */
+#define MOVE_SPILL_MAX ((size_t)256 * 1024)
+
 struct move;
 
 /* Transfers advance their cursor, also when they only peek. */
@@ -85,6 +88,7 @@ struct move {
 		} state;
 		uint64_t leg;
 		bool shut;
+		struct move_buffer spill; /* The end of the leg, for which the link had no room. */
 		struct move_buffer returned;
 	} tx;
 
@@ -129,6 +133,14 @@ bool move_step(struct move *move);
 ssize_t move_send(struct move *move, struct cursor *from);
 ssize_t move_receive(struct move *move, struct cursor *to, bool peek);
 void move_shutdown(struct move *move);
+
+/*
+ * For a blocking send that the link has cut short: takes all the rest, or else nothing. Programs
+ * count on a modest write not blocking after POLLOUT, and two that echo would wait for each other.
+ */
+size_t move_spill(struct move *move, struct cursor *from);
+/* Until steps have put those bytes on the link, no send succeeds. */
+bool move_has_spill(const struct move *move);
 
 /* Would the next call go to TCP? If not, these tell what it would find. */
 bool move_sends_by_tcp(const struct move *move);
