@@ -12,6 +12,7 @@ enum file_kind {
 	/* The shim's notes on descriptors that the kernel serves. They are never polled. */
 	FILE_KERNEL_TCP,
 	FILE_KERNEL_EPOLL,
+	FILE_OWN, /* One that the shim opened, and the program does not know of. */
 };
 
 /* Beside poll's events: from now on the kernel serves the descriptor, and not this file. */

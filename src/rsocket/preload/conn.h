@@ -34,6 +34,7 @@ struct conn {
 	 * does. */
 	atomic_uint long_calls;
 	atomic_int spare_fd;
+	atomic_int error; /* What a later piece got from the kernel, for the next call to report. */
 	atomic_bool upgrade_due; /* In direct mode: see direct_upgrade(). */
 
 	/* While set, every call goes through the detour. It is set at most once. */

@@ -32,9 +32,24 @@ int descriptors_created(int fd)
 	return fd;
 }
 
+static const struct file_ops own_ops = { .kind = FILE_OWN };
+/* It keeps its first reference, so it is never closed. */
+static struct file own = { .ops = &own_ops, .references = 1 };
+
+void descriptors_protect(int fd)
+{
+	fdtable_install(fd, file_get(&own));
+}
+
+void descriptors_release(int fd)
+{
+	if (fdtable_is(fd, &own))
+		file_put(fdtable_remove(fd));
+}
+
 void descriptors_closing(unsigned int first, unsigned int last)
 {
-	bool ours = progress_uses_descriptor(first, last) && !progress_is_this_thread();
+	bool ours = progress_uses_descriptor(first, last);
 	int saved_errno = errno;
 
 	if ((first == last ? !fdtable_has((int)first) : first >= (unsigned int)fdtable_end()) &&
@@ -43,10 +58,12 @@ void descriptors_closing(unsigned int first, unsigned int last)
 	if (shim_in_borrowed_memory())
 		return;
 	for (unsigned int fd = first; fd <= last && fd < (unsigned int)fdtable_end(); fd++) {
-		if (fdtable_has((int)fd))
+		if (fdtable_is((int)fd, &own))
+			ours = true;
+		else if (fdtable_has((int)fd))
 			forget((int)fd, true);
 	}
-	if (ours)
+	if (ours && !progress_is_this_thread())
 		shim_retire();
 	errno = saved_errno;
 }

@@ -11,6 +11,11 @@ int descriptors_created(int fd);
 /* Before the kernel closes these, or replaces one. */
 void descriptors_closing(unsigned int first, unsigned int last);
 
+/* Marks @fd as the shim's own, so that it retires before the program can close it; and unmarks it.
+ */
+void descriptors_protect(int fd);
+void descriptors_release(int fd);
+
 /* Before and after the kernel copies @fd. @target is -1 if the kernel chooses. Returns @copy. */
 void descriptors_before_copy(int fd, int target);
 int descriptors_copied(int fd, int copy);

@@ -6,6 +6,7 @@
 
 #include "rsocket/epoll.h"
 #include "rsocket/kernel.h"
+#include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/key.h"
 #include "rsocket/preload/sets.h"
 #include "rsocket/preload/shim.h"
@@ -17,7 +18,8 @@
 
 /* The detours that are meeting or away. */
 static struct list active = LIST_INITIALIZER(active);
-static pthread_mutex_t active_lock = PTHREAD_MUTEX_INITIALIZER;
+/* A fork holds this while it walks the connections, and may so drop the last reference to one. */
+static pthread_mutex_t active_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static pthread_cond_t none_active = PTHREAD_COND_INITIALIZER;
 
 void detour_lock_all(void)
@@ -37,7 +39,7 @@ void detour_forked(void)
 		kernel_close(detour->tcp.fd);
 	list_init(&active);
 	pthread_cond_init(&none_active, NULL);
-	detour_unlock_all();
+	active_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }
 
 void detour_nudge(struct detour *detour)
@@ -73,6 +75,7 @@ void detour_end_all(enum reason reason)
 static void deactivate(struct detour *detour)
 {
 	SCOPED_LOCK(&active_lock);
+	descriptors_release(detour->tcp.fd);
 	kernel_close(detour->tcp.fd);
 	detour->tcp.fd = -1;
 	list_remove(&detour->node);
@@ -101,6 +104,7 @@ static int take_socket(struct detour *detour)
 
 	if (fd < 0)
 		return fail(-fd, "cannot move a connection to RDMA");
+	descriptors_protect(fd);
 	detour->tcp =
 		(struct watch){ .task = &detour->task,
 				.fd = fd,
@@ -119,6 +123,7 @@ static bool manage(struct detour *detour, struct stream *link)
 		share_come_home(&conn->share);
 		return false;
 	}
+	detour->debt.lock = &link->sock.file.lock;
 	debt_incur(&detour->debt);
 	conn_explain(conn, REASON_MEETING);
 
@@ -208,7 +213,6 @@ static bool tend_move(struct detour *detour)
 {
 	struct file *file = &detour->link->sock.file;
 
-	SCOPED_LOCK(&file->lock);
 	if (detour->tcp.fired)
 		moved_tcp_fired(detour);
 	detour->tcp.fired = false;
@@ -235,6 +239,21 @@ static bool tend_move(struct detour *detour)
 	return true;
 }
 
+static bool lock_and_tend(struct detour *detour)
+{
+	struct sock *link = &detour->link->sock;
+
+	if (!detour->adopted && !process_is_exiting())
+		detour_adopt(detour, moved_unread(detour) == 0);
+	if (!sock_lock_for_progress(link))
+		return false;
+
+	bool over = tend_move(detour);
+
+	pthread_mutex_unlock(&link->file.lock);
+	return over;
+}
+
 static void come_home(struct detour *detour)
 {
 	sets_evict(detour->conn, &detour->link->sock.file);
@@ -257,9 +276,7 @@ static void run(struct task *task)
 
 	if (is_active(detour) && !detour->link)
 		tend_meeting(detour);
-	if (is_active(detour) && detour->link && !detour->adopted)
-		detour_adopt(detour, moved_unread(detour) == 0);
-	if (is_active(detour) && detour->link && tend_move(detour))
+	if (is_active(detour) && detour->link && lock_and_tend(detour))
 		come_home(detour);
 	if (!closed || is_active(detour))
 		return;

@@ -26,6 +26,7 @@ struct detour {
 	struct mailbox mailbox;
 	struct watch tcp;     /* On our own descriptor, which outlives the program's. */
 	struct linger linger; /* The program's, while the guard replaces it. */
+	int channel;          /* The descriptor of the link's completion channel. */
 	bool link_done;
 	bool guarded;
 	bool read_shut;
@@ -68,3 +69,5 @@ size_t moved_unread(struct detour *detour);
 /* After the program has changed the socket's flags or options. */
 void moved_reload_options(struct detour *detour, bool linger_too);
 struct linger moved_linger(struct detour *detour);
+/* As SO_ERROR, for an error that our own I/O took from the kernel. */
+int moved_take_error(struct detour *detour);

@@ -58,7 +58,8 @@ void direct_count(int fd, struct sock *sock, enum direction direction, size_t co
 
 	if (record)
 		atomic_store_explicit(&record->rdma_bytes[direction],
-				      record->bytes[direction] += count, memory_order_relaxed);
+				      atomic_fetch_add(&record->bytes[direction], count) + count,
+				      memory_order_relaxed);
 }
 
 int direct_accept(struct sock *listener, struct sockaddr *address, socklen_t *size, int flags)
@@ -160,7 +161,7 @@ static void fall_back_if_failed(struct stream *stream)
 	int fd = (int)(intptr_t)stream->owner.context;
 	union sockaddr_any peer = stream->peer;
 
-	if (stream_is_connecting(stream))
+	if (stream_is_connecting(stream) || !stream->connect_pending)
 		return;
 	stream->owner.notify = NULL;
 	/* ECONNRESET is the program's own shutdown. */

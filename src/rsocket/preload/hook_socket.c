@@ -100,6 +100,11 @@ EXPORT int accept4(int listener, __SOCKADDR_ARG address, socklen_t *size, int fl
 
 	if (fd >= 0 && accepts_tracked(listener))
 		conn_track(fd, true);
+
+	/* It has inherited the listener's options. */
+	HOLD(parent, listener, FILE_KERNEL_TCP);
+	if (parent && conn_of(parent)->share.cell->wanted == REASON_FEATURE)
+		shim_let_go(fd, REASON_FEATURE);
 	return fd;
 }
 
@@ -251,14 +256,22 @@ EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 
 	int result = NEXT(getsockopt)(fd, level, name, value, size);
 
-	if (result != 0 || level != SOL_SOCKET || name != SO_LINGER)
+	if (result != 0 || level != SOL_SOCKET || (name != SO_LINGER && name != SO_ERROR) || !*size)
 		return result;
 
 	HOLD(file, fd, FILE_KERNEL_TCP);
-	if (file && conn_of(file)->managed && *size) {
+	if (!file || !conn_of(file)->managed)
+		return 0;
+	if (name == SO_LINGER) {
 		struct linger linger = moved_linger(conn_of(file)->detour);
 
 		memcpy(value, &linger, min((size_t)*size, sizeof(linger)));
+		return 0;
 	}
+
+	int error = moved_take_error(conn_of(file)->detour);
+
+	if (error)
+		memcpy(value, &error, min((size_t)*size, sizeof(error)));
 	return 0;
 }

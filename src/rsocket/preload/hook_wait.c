@@ -31,6 +31,7 @@ static struct file *resolve(int fd)
 	case FILE_KERNEL_EPOLL:
 		return sets_engine(file);
 	case FILE_INHERITED:
+	case FILE_OWN:
 		return NULL;
 	default:
 		return file_get(file);

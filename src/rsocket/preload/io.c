@@ -122,6 +122,9 @@ static int step_in_kernel(struct io *io, struct conn *conn)
 		VISIT_KERNEL(conn, io->direction, !(transfer->flags & (MSG_PEEK | MSG_ERRQUEUE)),
 			     call_kernel(io, conn_descriptor(conn, io->fd), form, piece));
 
+	if (length < 0 && transfer->done && length != -EAGAIN && length != -EINTR &&
+	    length != -EPIPE)
+		conn->error = (int)length;
 	if (length <= 0)
 		return (int)length;
 	transfer->done += (size_t)length;
@@ -187,6 +190,8 @@ static ssize_t transfer_on_conn(struct io *io, struct conn *conn)
 	int result = has_one_buffer(io) ? begin_cursor(io) : 0;
 	bool on_link = false;
 
+	if (unlikely(conn->error) && result == 0)
+		result = atomic_exchange(&conn->error, 0);
 	if (result < 0)
 		return result;
 

@@ -61,16 +61,21 @@ int __vdprintf_chk(int fd, int flag, const char *format, va_list args) PRINTF_LI
 /* clang-format on */
 
 struct libc {
-#define LIBC_MEMBER(name) _Atomic(typeof(name) *) name;
+#define LIBC_MEMBER(name) _Atomic(void *) name;
 	LIBC_FUNCTIONS(LIBC_MEMBER)
 };
 
 extern struct libc libc;
 
 /* Looks it up if need be: another library's constructor may call us before ours has run. */
-#define NEXT(name)                                              \
-	(atomic_load_explicit(&libc.name, memory_order_relaxed) \
-		 ?: (libc.name = (typeof(name) *)dlsym(RTLD_NEXT, #name)))
+static inline void *libc_next(_Atomic(void *) *known, const char *name)
+{
+	if (unlikely(!atomic_load_explicit(known, memory_order_relaxed)))
+		atomic_store_explicit(known, dlsym(RTLD_NEXT, name), memory_order_relaxed);
+	return atomic_load_explicit(known, memory_order_relaxed);
+}
+
+#define NEXT(name) ((typeof(name) *)libc_next(&libc.name, #name))
 
 /* Looks them all up, because dlsym() is not safe in a signal handler or a vfork child. */
 void libc_bind(void);

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "rsocket/kernel.h"
+#include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/detour.h"
 
 #define PIECES_AT_ONCE 64
@@ -267,6 +268,7 @@ void moved_advance(struct detour *detour)
 	link->owner.eager = is_coming_back(detour) || (move->tx.state == TX_TCP && !move->tx.shut);
 	if (!detour->link_done && is_coming_back(detour) && move_link_is_done(move)) {
 		detour->link_done = true;
+		descriptors_release(detour->channel);
 		stream_finish(link);
 	}
 }
@@ -463,6 +465,9 @@ void moved_begin(struct detour *detour)
 	static struct sock_ops ops;
 	struct stream *link = detour->link;
 
+	detour->channel = link->link.queue.channel ? link->link.queue.channel->fd : -1;
+	if (detour->channel >= 0)
+		descriptors_protect(detour->channel);
 	move_init(&detour->move, &io);
 	if (!ops.events) {
 		ops = *link->sock.ops;
@@ -542,4 +547,15 @@ struct linger moved_linger(struct detour *detour)
 {
 	SCOPED_LOCK(&detour->link->sock.file.lock);
 	return detour->linger;
+}
+
+int moved_take_error(struct detour *detour)
+{
+	SCOPED_LOCK(&detour->link->sock.file.lock);
+	int error = -detour->move.error;
+
+	detour->move.error = 0;
+	if (error)
+		detour_nudge(detour);
+	return error;
 }

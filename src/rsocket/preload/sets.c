@@ -22,10 +22,11 @@ static struct kernel_set *set_of(struct file *file)
 
 static void drop_engine(struct kernel_set *set)
 {
+	pthread_mutex_lock(&set->file.lock);
 	struct file *engine = atomic_exchange(&set->engine, NULL);
 
-	if (engine)
-		file_put(engine);
+	pthread_mutex_unlock(&set->file.lock);
+	shim_put(&engine);
 }
 
 static void set_close(struct file *file)
@@ -66,9 +67,11 @@ void sets_track(int fd)
 
 struct file *sets_engine(struct file *file)
 {
-	struct file *engine = set_of(file)->engine;
+	if (!set_of(file)->engine)
+		return NULL;
 
-	return engine ? file_get(engine) : NULL;
+	SCOPED_LOCK(&file->lock);
+	return set_of(file)->engine ? file_get(set_of(file)->engine) : NULL;
 }
 
 bool sets_any_wrapped(void)

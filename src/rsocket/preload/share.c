@@ -10,6 +10,7 @@
 
 #include "rsocket/kernel.h"
 #include "rsocket/preload/conn.h"
+#include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/shim.h"
 #include "rsocket/progress.h"
 #include "util/clock.h"
@@ -148,8 +149,10 @@ int share_open_door(void (*on_knock)(void))
 
 	int result = min(fd, 0) ?: kernel(bind, fd, &address, size) ?: progress_watch(&door.watch);
 
-	if (result == 0)
+	if (result == 0) {
+		descriptors_protect(fd);
 		return 0;
+	}
 	kernel_close(fd);
 	return fail(-result, "cannot make a socket for forked children to call on");
 }
