@@ -34,10 +34,8 @@ EXPORT int fclose(FILE *stream)
 	int fd = fdtable_end() ? fileno(stream) : -1;
 
 	errno = saved_errno;
-	if (fdtable_has(fd)) {
-		fflush(stream);
+	if (fdtable_has(fd))
 		descriptors_closing((unsigned int)fd, (unsigned int)fd);
-	}
 	return NEXT(fclose)(stream);
 }
 

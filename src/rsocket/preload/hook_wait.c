@@ -165,7 +165,7 @@ EXPORT int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeou
 		 const sigset_t *mask)
 {
 	WAIT(wait);
-	if (!poll_needs_us(&wait, fds, count) || !is_valid(timeout))
+	if (!is_valid(timeout) || !poll_needs_us(&wait, fds, count))
 		return NEXT(ppoll)(fds, count, timeout, mask);
 	return OURS(
 		poll_wait(fds, count, &(struct poll_terms){ deadline_of(timeout), mask, resolve }));
@@ -205,7 +205,7 @@ EXPORT int pselect(int count, fd_set *reading, fd_set *writing, fd_set *urgent,
 	fd_set *const sets[] = { reading, writing, urgent };
 
 	WAIT(wait);
-	if (!select_needs_us(&wait, count, sets) || !is_valid(timeout))
+	if (!is_valid(timeout) || !select_needs_us(&wait, count, sets))
 		return NEXT(pselect)(count, reading, writing, urgent, timeout, mask);
 	return OURS(select_wait(count, sets,
 				&(struct poll_terms){ deadline_of(timeout), mask, resolve }));

@@ -375,5 +375,6 @@ ssize_t io_send_file(int fd, int from, int64_t *offset, size_t count)
 		length = send_file_piece(fd, from, offset, &size, &buffer);
 		done += (size_t)max(length, (ssize_t)0);
 	} while ((size_t)length == size && done < count);
+	// NOLINTNEXTLINE(clang-analyzer-unix.Malloc): ON_EXIT frees it.
 	return done ? (ssize_t)done : api_size_result(length);
 }
