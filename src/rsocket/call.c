@@ -2,6 +2,7 @@
 #include "rsocket/call.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #include "rsocket/file.h"
 
@@ -38,4 +39,12 @@ void call_forbid_cancel(void *unused UNUSED)
 {
 	pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, NULL);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+}
+
+/* POSIX has no way to ask, but glibc notes the owner of every mutex. */
+__attribute__((no_sanitize("thread"))) bool call_holds(const pthread_mutex_t *lock)
+{
+	int owner = *(const volatile int *)&lock->__data.__owner;
+
+	return owner && owner == gettid();
 }

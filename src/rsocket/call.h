@@ -7,6 +7,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdbool.h>
 
 #include "util/compiler.h"
 
@@ -46,6 +47,9 @@ void call_end(void *call);
 	struct call name;  \
 	call_begin(&name); \
 	ON_EXIT(call_end, &name)
+
+/* For a signal handler: does the call that it has interrupted hold this lock? */
+bool call_holds(const pthread_mutex_t *lock);
 
 void call_allow_cancel(int type);
 void call_forbid_cancel(void *unused);

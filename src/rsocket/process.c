@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rsocket/process.h"
 
-#include <unistd.h>
-
+#include "rsocket/call.h"
 #include "rsocket/epoll.h"
 #include "rsocket/fdtable.h"
 #include "rsocket/region.h"
@@ -63,23 +62,20 @@ bool process_is_exiting(void)
 	return atomic_load_explicit(&ledger.exiting, memory_order_relaxed);
 }
 
-/* POSIX has no way to ask, but glibc notes the owner of every mutex. */
-__attribute__((no_sanitize("thread"))) static bool is_held_here(const pthread_mutex_t *lock)
-{
-	return lock && *(const volatile int *)&lock->__data.__owner == gettid();
-}
-
 /*
  * A destructor runs after the program's own exit handlers, which may still send. It takes no
  * socket's lock: exit may have been called by a signal handler that interrupted the holder.
  */
 __attribute__((destructor)) void process_finish(void)
 {
+	if (call_holds(&ledger.lock) || progress_is_held_here())
+		return;
+
 	SCOPED_LOCK(&ledger.lock);
 	ledger.exiting = true;
 	debt_made_headway();
 	list_for_each_safe(struct debt, debt, &ledger.debts, node) {
-		debt->stranded = is_held_here(debt->lock);
+		debt->stranded = debt->lock && call_holds(debt->lock);
 		if (debt->stranded)
 			list_remove(&debt->node);
 		else

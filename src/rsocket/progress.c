@@ -44,6 +44,11 @@ bool progress_is_this_thread(void)
 	return is_progress_thread;
 }
 
+bool progress_is_held_here(void)
+{
+	return call_holds(&progress.lock);
+}
+
 void progress_schedule(struct task *task, int64_t deadline)
 {
 	uint64_t one = 1;

@@ -37,6 +37,8 @@ struct watch {
 int progress_start(void);
 
 bool progress_is_this_thread(void);
+/* For a signal handler: has it interrupted a call that keeps the thread from running any task? */
+bool progress_is_held_here(void);
 
 /* Is one of the thread's own descriptors among these? */
 bool progress_uses_descriptor(unsigned int first, unsigned int last);

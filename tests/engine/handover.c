@@ -97,9 +97,17 @@ START_TEST(close_withdraws_every_mapping)
 }
 END_TEST
 
+/* exit() is not async-signal-safe, as ThreadSanitizer would say, but programs do call it so. */
+const char *__tsan_default_options(void);
+
+const char *__tsan_default_options(void)
+{
+	return "report_signal_unsafe=0";
+}
+
 static void exit_at_once(int signal)
 {
-	exit(signal != SIGSEGV); // NOLINT(bugprone-signal-handler): programs do this.
+	exit(signal != SIGSEGV); // NOLINT(bugprone-signal-handler)
 }
 
 /* The fault comes while the library copies the data, which it does under the socket's lock. */
