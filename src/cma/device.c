@@ -25,12 +25,14 @@ struct device {
 	struct problem problem; /* Why it last failed to open. */
 
 	struct ibv_context *verbs;
+	void *allocation; /* Where the context really starts, or Valgrind would think it lost. */
 	ino_t identity;
 	uint32_t vendor_id;
 	bool check_credentials;
 	unsigned int holders;
 	struct ibv_pd *pd;
 	struct ibv_xrcd *xrcd;
+	struct granted_access granted;
 	uint8_t max_responder_resources;
 	uint8_t max_initiator_depth;
 	uint8_t link_layers[UINT8_MAX + 1]; /* By port; IBV_LINK_LAYER_UNSPECIFIED until asked. */
@@ -234,6 +236,7 @@ static int open_context(struct device *device)
 		return note_open_failure(device, error);
 	}
 	device->verbs = verbs;
+	device->allocation = verbs_get_ctx(verbs);
 	device->identity = sysfs_identity(verbs->device);
 	device->vendor_id = attributes.vendor_id;
 	device->max_responder_resources = (uint8_t)clamp(attributes.max_qp_rd_atom, 0, UINT8_MAX);
@@ -380,6 +383,7 @@ int device_acquire(__be64 guid, int index, uint8_t port, struct binding *binding
 		.device = device,
 		.verbs = device->verbs,
 		.default_pd = device->pd,
+		.granted = &device->granted,
 		.link_layer = device->link_layers[port],
 		.max_responder_resources = device->max_responder_resources,
 		.max_initiator_depth = device->max_initiator_depth,

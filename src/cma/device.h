@@ -7,11 +7,17 @@
 
 #include "cma/sysfs.h"
 
+/* The rights that the kernel grants a peer that may not, and may, read. 0 until it has told. */
+struct granted_access {
+	_Atomic unsigned int flags[2];
+};
+
 /* What an id learns of its device and port. None of it changes while the id holds the device. */
 struct binding {
 	struct device *device;
 	struct ibv_context *verbs;
 	struct ibv_pd *default_pd;
+	struct granted_access *granted;
 	uint8_t link_layer;
 	uint8_t max_responder_resources;
 	uint8_t max_initiator_depth;

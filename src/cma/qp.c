@@ -51,34 +51,68 @@ static int apply(struct id *id, struct ibv_qp *qp, struct transition *step)
 	return 0;
 }
 
-static int plan_first_init(struct id *id, struct transition *step)
+static void plan_own_init(const struct id *id, uint16_t pkey_index, unsigned int access,
+			  struct transition *step)
 {
-	const struct rdma_cm_id *public = &id->public;
-	bool old_kernel = id_channel(id)->kernel.abi == RDMA_USER_CM_MIN_ABI_VERSION;
-	/* RoCE has one partition, and a QP without a peer grants no access: nothing to ask. */
-	bool foregone = id->state == ID_IDLE && !id_is_datagram(id) && !id_is_infiniband(id) &&
-			!id_is_iwarp(id);
-	int pkey_index = 0;
-
-	if (!old_kernel && !foregone)
-		return plan(id, IBV_QPS_INIT, step);
-
-	if (id_is_infiniband(id))
-		pkey_index = ibv_get_pkey_index(public->verbs, public->port_num,
-						public->route.addr.addr.ibaddr.pkey);
-	if (pkey_index < 0)
-		return id_fail(id, EINVAL, "the port is not in partition %#x",
-			       be16toh(public->route.addr.addr.ibaddr.pkey));
 	*step = (struct transition){
 		.attr = {
 			.qp_state = IBV_QPS_INIT,
 			.qkey = id_is_datagram(id) ? RDMA_UDP_QKEY : 0,
-			.pkey_index = (uint16_t)pkey_index,
-			.port_num = public->port_num,
+			.qp_access_flags = access,
+			.pkey_index = pkey_index,
+			.port_num = id->public.port_num,
 		},
 		.mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 			(id_is_datagram(id) ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS),
 	};
+}
+
+/* RoCE has one partition, so all that can differ between its INIT attributes is the access. */
+static bool is_roce_connection(const struct id *id)
+{
+	return !id_is_datagram(id) && !id_is_infiniband(id) && !id_is_iwarp(id);
+}
+
+/* The access depends only on the device and on whether the peer may read, so it is asked once. */
+static int plan_init_with_peer(struct id *id, bool peer_reads, struct transition *step)
+{
+	_Atomic unsigned int *granted = &id->binding.granted->flags[peer_reads];
+
+	if (is_roce_connection(id) && *granted) {
+		plan_own_init(id, 0, *granted, step);
+		return 0;
+	}
+
+	int result = plan(id, IBV_QPS_INIT, step);
+
+	if (result == 0 && is_roce_connection(id))
+		*granted = step->attr.qp_access_flags;
+	return result;
+}
+
+/* ABI 3 answers only once there is a peer. */
+static int plan_init_for_abi_3(struct id *id, struct transition *step)
+{
+	const struct rdma_cm_id *public = &id->public;
+	__be16 pkey = public->route.addr.addr.ibaddr.pkey;
+	int index = id_is_infiniband(id) ? ibv_get_pkey_index(public->verbs, public->port_num, pkey)
+					 : 0;
+
+	if (index < 0)
+		return id_fail(id, EINVAL, "the port is not in partition %#x", be16toh(pkey));
+	plan_own_init(id, (uint16_t)index, 0, step);
+	return 0;
+}
+
+static int plan_first_init(struct id *id, struct transition *step)
+{
+	if (id_channel(id)->kernel.abi == RDMA_USER_CM_MIN_ABI_VERSION)
+		return plan_init_for_abi_3(id, step);
+	if (id->state == ID_REQUESTED)
+		return plan_init_with_peer(id, id->asked_responder_resources > 0, step);
+	if (id->state != ID_IDLE || !is_roce_connection(id))
+		return plan(id, IBV_QPS_INIT, step);
+	plan_own_init(id, 0, 0, step);
 	return 0;
 }
 
@@ -120,7 +154,7 @@ int qp_start(struct id *id, struct ibv_qp *qp)
  * them too, which saves a system call. A QP that the application put in id->qp may need INIT
  * itself.
  */
-static int plan_access(struct id *id, struct qp_access *access)
+static int plan_access(struct id *id, bool peer_reads, struct qp_access *access)
 {
 	struct ibv_qp *qp = id->public.qp;
 	struct transition init;
@@ -129,7 +163,7 @@ static int plan_access(struct id *id, struct qp_access *access)
 	if (qp->state == IBV_QPS_INIT && access->mask)
 		return 0;
 
-	int result = plan(id, IBV_QPS_INIT, &init);
+	int result = plan_init_with_peer(id, peer_reads, &init);
 
 	if (result < 0)
 		return result;
@@ -139,10 +173,12 @@ static int plan_access(struct id *id, struct qp_access *access)
 
 int qp_connect(struct id *id, const struct ucma_abi_conn_param *reply)
 {
-	struct qp_access access;
+	struct qp_access access = { 0 };
 	struct transition step;
-	int result = plan_access(id, &access) ?: plan(id, IBV_QPS_RTR, &step);
+	int result = plan(id, IBV_QPS_RTR, &step);
 
+	if (result == 0)
+		result = plan_access(id, step.attr.max_dest_rd_atomic > 0, &access);
 	if (result < 0)
 		return result;
 	step.mask |= access.mask;

@@ -288,6 +288,35 @@ START_TEST(each_end_may_read_and_write_the_other)
 }
 END_TEST
 
+START_TEST(each_connection_gets_its_own_access_rights)
+{
+	struct pair pair = pair_listen(RDMA_PS_TCP);
+
+	/* Every mix twice, since the library remembers what the kernel grants. */
+	for (int i = 0; i < 8; i++) {
+		struct rdma_conn_param param = { .responder_resources = i & 1,
+						 .initiator_depth = i >> 1 & 1 };
+
+		pair_prepare(&pair);
+		rdma_ack_cm_event(pair_request(&pair, &param));
+		pair_accept(&pair, NULL);
+		for (int end = 0; end < 2; end++) {
+			struct rdma_cm_id *id = end ? pair.server : pair.client;
+			struct ibv_qp_attr granted = { .qp_state = IBV_QPS_INIT };
+			unsigned int access = query_qp(id->qp).qp_access_flags;
+			int mask;
+
+			expect_ok(rdma_init_qp_attr(id, &granted, &mask));
+			ck_assert_uint_eq(access, granted.qp_access_flags);
+			ck_assert_int_eq(!!(access & IBV_ACCESS_REMOTE_READ), i >> end & 1);
+		}
+		pair_disconnect(&pair);
+		pair_hang_up(&pair);
+	}
+	pair_close(&pair);
+}
+END_TEST
+
 START_TEST(disconnecting_flushes_receives)
 {
 	struct pair pair = pair_listen(RDMA_PS_TCP);
@@ -412,6 +441,7 @@ Suite *test_suite(void)
 	if (test_address6())
 		tcase_add_test(group, connects_over_ipv6);
 	if (!test_device_is_iwarp()) {
+		tcase_add_test(group, each_connection_gets_its_own_access_rights);
 		tcase_add_test(group, connects_in_the_ib_port_space);
 		tcase_add_test(group, an_ece_rejection_has_its_own_reason);
 	}

@@ -10,34 +10,19 @@
 /* Less than one of malloc's smallest blocks in every fourth cycle. */
 #define HEAP_SLACK (CYCLES * 8)
 
-/* Both QPs use one queue of the caller's: it is the cheaper way, and the common one. */
-static void cycle(struct pair *pair, struct ibv_cq *cq)
-{
-	struct ibv_qp_init_attr attr = small_qp(IBV_QPT_RC);
-
-	attr.send_cq = attr.recv_cq = cq;
-	pair->client = routed_id(pair->client_channel, RDMA_PS_TCP, &pair->address);
-	expect_ok(rdma_create_qp(pair->client, NULL, &attr));
-	rdma_ack_cm_event(pair_request(pair, NULL));
-	expect_ok(rdma_create_qp(pair->server, NULL, &attr));
-	pair_accept(pair, NULL);
-	pair_disconnect(pair);
-	pair_hang_up(pair);
-}
-
 START_TEST(a_thousand_connections_leak_nothing)
 {
 	struct pair pair = pair_listen(RDMA_PS_TCP);
 	struct ibv_cq *cq = ibv_create_cq(pair.listener->verbs, 16, NULL, NULL, 0);
 
 	for (int i = 0; i < WARM_UP; i++)
-		cycle(&pair, cq);
+		pair_cycle(&pair, cq);
 
 	int descriptors = count_descriptors();
 	size_t heap = mallinfo2().uordblks;
 
 	for (int i = 0; i < CYCLES; i++)
-		cycle(&pair, cq);
+		pair_cycle(&pair, cq);
 	ck_assert_uint_le(mallinfo2().uordblks, heap + HEAP_SLACK);
 	ck_assert_int_eq(count_descriptors(), descriptors);
 	expect_ok(ibv_destroy_cq(cq));

@@ -5,15 +5,10 @@ cma_test_dep = declare_dependency(
   dependencies: [test_dep, librdmacm_dep],
 )
 
-datagram_devices = []
-foreach device : all_devices
-  datagram_devices += device == 'siw' ? [] : device
-endforeach
-
+cma_devices = ['rxe', 'siw', 'soft', 'hardware']
 cma_suites = {
   'connect': {},
-  'cycles': {'timeout': 400},
-  'datagram': {'devices': datagram_devices},
+  'datagram': {'devices': ['rxe', 'soft', 'hardware']},
   'endpoint': {'threads': true},
   'fork': {},
   'ids': {},
@@ -24,5 +19,24 @@ cma_suites = {
 
 foreach name, options : cma_suites
   program = executable(name, name + '.c', dependencies: cma_test_dep)
-  tests += {'name': 'cma/' + name, 'kind': 'device', 'program': program} + options
+  tests += {'name': 'cma/' + name, 'kind': 'device', 'program': program, 'devices': cma_devices} + options
 endforeach
+
+# Emulation makes the cycles slow, so the sanitizers watch them on the soft device alone.
+cycles = {
+  'name': 'cma/cycles',
+  'kind': 'device',
+  'program': executable('cycles', 'cycles.c', dependencies: cma_test_dep),
+  'timeout': 400,
+}
+tests += cycles + {'devices': ['rxe', 'siw', 'hardware'], 'sanitize': false}
+tests += cycles + {'devices': ['soft']}
+
+tests += {
+  'name': 'cma/watched',
+  'kind': 'device',
+  'program': find_program('watched.sh'),
+  'args': [executable('tour', 'tour.c', dependencies: cma_test_dep).full_path()],
+  'devices': ['rxe'],
+  'timeout': 400,
+}

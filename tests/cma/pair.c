@@ -168,6 +168,20 @@ void pair_hang_up(struct pair *pair)
 	pair->client = pair->server = NULL;
 }
 
+void pair_cycle(struct pair *pair, struct ibv_cq *cq)
+{
+	struct ibv_qp_init_attr attr = small_qp(IBV_QPT_RC);
+
+	attr.send_cq = attr.recv_cq = cq;
+	pair->client = routed_id(pair->client_channel, RDMA_PS_TCP, &pair->address);
+	expect_ok(rdma_create_qp(pair->client, NULL, &attr));
+	rdma_ack_cm_event(pair_request(pair, NULL));
+	expect_ok(rdma_create_qp(pair->server, NULL, &attr));
+	pair_accept(pair, NULL);
+	pair_disconnect(pair);
+	pair_hang_up(pair);
+}
+
 void pair_close(struct pair *pair)
 {
 	pair_hang_up(pair);

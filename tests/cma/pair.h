@@ -51,6 +51,9 @@ void pair_disconnect(struct pair *pair);
 void pair_hang_up(struct pair *pair);
 void pair_close(struct pair *pair);
 
+/* Connects and hangs up, with both QPs on the caller's @cq: the cheaper way, and the common one. */
+void pair_cycle(struct pair *pair, struct ibv_cq *cq);
+
 struct ibv_qp_attr query_qp(struct ibv_qp *qp);
 struct ibv_wc expect_sent(struct rdma_cm_id *id);
 struct ibv_wc expect_received(struct rdma_cm_id *id);
