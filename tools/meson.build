@@ -95,14 +95,36 @@ if has_mad
   )
 endif
 
+report_sources = files(
+  'hawser/report/devices.c',
+  'hawser/report/diagnosis.c',
+  'hawser/report/doctor.c',
+  'hawser/report/info.c',
+  'hawser/report/interfaces.c',
+  'hawser/report/library.c',
+  'hawser/report/nodes.c',
+  'hawser/report/ports.c',
+  'hawser/report/selftest.c',
+  'hawser/report/survey.c',
+  'hawser/report/sysfs.c',
+  'hawser/report/text.c',
+)
+
 hawser = executable(
   'hawser',
-  files('hawser/json.c', 'hawser/main.c', 'hawser/run.c'),
+  files('hawser/guid.c', 'hawser/json.c', 'hawser/main.c', 'hawser/run.c'),
   files('hawser/sockets.c', 'hawser/tcp_table.c'),
   fault_rules_source,
   mcast_sources,
+  report_sources,
   c_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
   dependencies: [tools_dep, mad_deps],
   install: true,
   install_rpath: tools_rpath,
+)
+
+install_data(
+  'hawser/completion.bash',
+  rename: 'hawser',
+  install_dir: get_option('datadir') / 'bash-completion/completions',
 )

@@ -5,7 +5,6 @@ cma_test_dep = declare_dependency(
   dependencies: [test_dep, librdmacm_dep],
 )
 
-cma_devices = ['rxe', 'siw', 'soft', 'hardware']
 cma_suites = {
   'connect': {},
   'datagram': {'devices': ['rxe', 'soft', 'hardware']},
@@ -19,7 +18,7 @@ cma_suites = {
 
 foreach name, options : cma_suites
   program = executable(name, name + '.c', dependencies: cma_test_dep)
-  tests += {'name': 'cma/' + name, 'kind': 'device', 'program': program, 'devices': cma_devices} + options
+  tests += {'name': 'cma/' + name, 'kind': 'device', 'program': program} + options
 endforeach
 
 # Emulation makes the cycles slow, so the sanitizers watch them on the soft device alone.

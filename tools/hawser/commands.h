@@ -3,6 +3,9 @@
  */
 #pragma once
 
+int command_devices(int argc, char **argv);
+int command_doctor(int argc, char **argv);
+int command_info(int argc, char **argv);
 int command_mcast_rereg(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_sockets(int argc, char **argv);

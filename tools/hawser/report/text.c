@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "text.h"
+
+#include <ctype.h>
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%"
+
+/* The chain keeps every block reachable, for leak checkers. */
+static struct block {
+	struct block *next;
+	alignas(max_align_t) char bytes[];
+} * blocks;
+
+void *keep(size_t count, size_t size)
+{
+	struct block *block = allocate(1, sizeof(*block) + count * size);
+
+	block->next = blocks;
+	blocks = block;
+	return block->bytes;
+}
+
+char *text(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+
+	size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+	char *result = keep(size, 1);
+
+	va_end(arguments);
+	va_start(arguments, format);
+	vsnprintf(result, size, format, arguments);
+	va_end(arguments);
+	return result;
+}
+
+const char *text_join(const char *head, const char *separator, const char *tail)
+{
+	return head ? text("%s%s%s", head, separator, tail) : tail;
+}
+
+const char *text_quoted(const char *word)
+{
+	if (*word && !word[strspn(word, SHELL_SAFE)])
+		return word;
+
+	char *quoted = keep(4 * strlen(word) + 3, 1);
+	char *end = stpcpy(quoted, "'");
+
+	for (; *word; word++) {
+		if (*word == '\'')
+			end = stpcpy(end, "'\\''");
+		else
+			*end++ = *word;
+	}
+	*end = '\'';
+	return quoted;
+}
+
+const char *text_printable(const char *raw)
+{
+	char *copy = text("%s", raw);
+
+	for (char *at = copy; *at; at++)
+		*at = iscntrl((unsigned char)*at) ? '?' : *at;
+	return copy;
+}
+
+void *array_grow(void *array_pointer, size_t *count, size_t size)
+{
+	char *array;
+
+	memcpy(&array, array_pointer, sizeof(array));
+	/* The room is always the next power of two. */
+	if ((*count & (*count - 1)) == 0) {
+		char *larger = keep(max(2 * *count, (size_t)1), size);
+
+		if (*count > 0)
+			memcpy(larger, array, *count * size);
+		array = larger;
+		memcpy(array_pointer, &array, sizeof(array));
+	}
+	return array + size * (*count)++;
+}
+
+void table_add(struct table *table, const char *const *row)
+{
+	for (size_t i = 0; i < table->columns; i++)
+		*APPEND(table->cells, table->count) = text_printable(row[i] ?: "-");
+}
+
+void table_print(const struct table *table, const char *indent)
+{
+	int *widths = keep(table->columns, sizeof(*widths));
+
+	for (size_t i = 0; i < table->count; i++) {
+		int *width = &widths[i % table->columns];
+
+		*width = max(*width, (int)strlen(table->cells[i]));
+	}
+	for (size_t i = 0; i < table->count; i++) {
+		size_t column = i % table->columns;
+
+		fputs(column == 0 ? indent : "  ", stdout);
+		if (column + 1 < table->columns)
+			printf("%-*s", widths[column], table->cells[i]);
+		else
+			puts(table->cells[i]);
+	}
+}
