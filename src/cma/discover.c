@@ -258,10 +258,13 @@ int discover_open(struct kernel_features *features)
 	return fd;
 }
 
-bool discover_user_events(int fd)
+int discover_user_events(int fd)
 {
 	const struct ucma_ref nobody = { fd, UCMA_NO_HANDLE };
+	int result = ucma_write_event(nobody, RDMA_CM_EVENT_USER, 0, 0);
 
 	/* A kernel that knows the command gets as far as looking for the id. */
-	return ucma_write_event(nobody, RDMA_CM_EVENT_USER, 0, 0) == -ENOENT;
+	if (result == -ENOENT)
+		return 0;
+	return result == -EINVAL || result == -ENOSYS ? -EOPNOTSUPP : result;
 }

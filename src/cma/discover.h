@@ -12,5 +12,5 @@ struct kernel_features {
 /* Opens the node. Gives a descriptor, or a negative errno. */
 int discover_open(struct kernel_features *features);
 
-/* Whether the kernel behind @fd has WRITE_CM_EVENT, which came with RESOLVE_IB_SERVICE. */
-bool discover_user_events(int fd);
+/* 0 if the kernel has WRITE_CM_EVENT, which came with RESOLVE_IB_SERVICE; -EOPNOTSUPP if not. */
+int discover_user_events(int fd);

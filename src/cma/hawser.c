@@ -49,7 +49,7 @@ static int get_capabilities(struct hawser_capabilities *capabilities)
 	};
 	if (channel->kernel.af_ib)
 		capabilities->flags |= HAWSER_CAP_AF_IB;
-	if (discover_user_events(channel_fd(channel)))
+	if (discover_user_events(channel_fd(channel)) == 0)
 		capabilities->flags |= HAWSER_CAP_USER_EVENTS;
 	if (ibv_is_fork_initialized() != IBV_FORK_DISABLED)
 		capabilities->flags |= HAWSER_CAP_FORK_SAFE;

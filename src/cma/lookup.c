@@ -30,9 +30,12 @@ int lookup_check_flags(const char *node, const char *service, const struct rdma_
 int lookup_require_kernel(struct id *id)
 {
 	struct channel *channel = id_channel(id);
+	int result = channel->has_user_events ? 0 : discover_user_events(channel_fd(channel));
 
-	if (!channel->has_user_events && !discover_user_events(channel_fd(channel)))
+	if (result == -EOPNOTSUPP)
 		return id_fail(id, EOPNOTSUPP, "this kernel lacks the commands");
+	if (result < 0)
+		return id_command(id, result, NULL);
 	channel->has_user_events = true;
 	if (id->awaits_uid)
 		return id_fail(id, EINVAL, "a request can have no events until it is accepted");

@@ -6,15 +6,9 @@
 tour=$1
 export CK_FORK=no
 
-# Valgrind would spend most of its time unpacking libc's debugging information, so that is hidden.
 is_clean_under_valgrind() {
-	local id
-
-	id=$(readelf -n "$(ldd "$tour" | awk '$1 == "libc.so.6" { print $3 }')" | sed -n 's/.*Build ID: //p')
-	# shellcheck disable=SC2016 # for the inner shell
-	unshare --mount sh -c '[ ! -e "$0" ] || mount --bind /dev/null "$0"; exec "$@"' \
-		"/usr/lib/debug/.build-id/${id:0:2}/${id:2}.debug" \
-		valgrind --quiet --error-exitcode=99 --leak-check=full --read-inline-info=no "$tour" every_reply
+	valgrind --quiet --error-exitcode=99 --leak-check=full --read-inline-info=no --vgdb=no \
+		"$tour" every_reply
 }
 
 costs_at_most() {

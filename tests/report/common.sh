@@ -3,6 +3,7 @@
 # shellcheck source=tests/common/tap.sh
 . "$TEST_SOURCE/tests/common/tap.sh"
 
+# shellcheck disable=SC2034 # for the scripts that source this
 hawser=$TEST_BUILD/tools/hawser
 
 # report STATUS COMMAND...: runs COMMAND, which must exit with STATUS, into $scratch/report.out.

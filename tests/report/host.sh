@@ -101,6 +101,7 @@ ipoib_is_found_from_either_side() {
 	expect_output errors "'ib9'"
 }
 
+# shellcheck disable=SC2016 # the dollar is part of the name
 strange_names_stay_text() {
 	stage_adapter $'a"b\\\e\xff$(x)' '4: ACTIVE'
 	report 0 staged devices --json
@@ -126,6 +127,7 @@ info_shows_capabilities_and_libraries() {
 	report 0 "${soft[@]}" info --json
 	holds ".version == .library_version and .kernel_abi == 4 and .kernel == \"$(uname -r)\""
 	holds '.capabilities | keys == ["af_ib", "fork_safe", "user_events"] and .af_ib'
+	# shellcheck disable=SC2016 # a variable of jq
 	holds '.library as $own | .libraries | index($own) and any(test("libibverbs")) and any(test("libsoftrdma"))'
 	report 0 "${soft[@]}" info
 	expect_output report '^Kernel ABI +4$'

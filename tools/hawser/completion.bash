@@ -28,7 +28,7 @@ _hawser_run_command() {
 	for ((i = 2; i < COMP_CWORD; i++)); do
 		case ${COMP_WORDS[i]} in
 		--) ((++i)) && break ;;
-		--device) [[ ${COMP_WORDS[i + 1]} == = ]] && ((i += 2)) || ((++i)) ;;
+		--device) if [[ ${COMP_WORDS[i + 1]} == = ]]; then ((i += 2)); else ((++i)); fi ;;
 		-*) ;;
 		*) break ;;
 		esac
