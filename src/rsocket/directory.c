@@ -24,13 +24,18 @@ static void stop_resolving(struct peer *peer)
 	peer->resolver = NULL;
 }
 
+static struct peer *pop_peer(struct list *by_use)
+{
+	return container_of(list_pop(by_use), struct peer, by_use);
+}
+
+/* The caller has taken it off the list by use. */
 static void drop_peer(struct directory *directory, struct peer *peer)
 {
 	stop_resolving(peer);
 	if (peer->path.handle)
 		ibv_destroy_ah(peer->path.handle);
 	list_remove(&peer->in_bucket);
-	list_remove(&peer->by_use);
 	directory->peer_count--;
 	free(peer);
 }
@@ -38,9 +43,16 @@ static void drop_peer(struct directory *directory, struct peer *peer)
 /* The port itself stays, without a queue pair: the progress thread may hold its watch. */
 static void close_port(struct directory *directory, struct port *port)
 {
-	list_for_each_safe(struct peer, peer, &directory->by_use, by_use) {
+	struct list peers = LIST_INITIALIZER(peers);
+
+	list_splice(&peers, &directory->by_use);
+	while (!list_empty(&peers)) {
+		struct peer *peer = pop_peer(&peers);
+
 		if (peer->port == port)
 			drop_peer(directory, peer);
+		else
+			list_append(&directory->by_use, &peer->by_use);
 	}
 	port_close(port);
 	port->failed = false;
@@ -216,10 +228,11 @@ int64_t directory_expire(struct directory *directory, int64_t now)
 		open_port(directory, port, port->sizes);
 		progress_schedule(directory->task, DEADLINE_NOW);
 	}
-	list_for_each_safe(struct peer, peer, &directory->by_use, by_use) {
+	for (const struct peer *peer;
+	     (peer = list_first(&directory->by_use, struct peer, by_use));) {
 		if (now < peer->used_at + PEER_LIFETIME)
 			return peer->used_at + PEER_LIFETIME;
-		drop_peer(directory, peer);
+		drop_peer(directory, pop_peer(&directory->by_use));
 	}
 	return DEADLINE_NEVER;
 }

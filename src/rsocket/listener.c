@@ -4,6 +4,8 @@
  * connection is made by its own events, so a peer that stalls holds up no other. A connection's
  * lock comes before its listener's.
  */
+#include <ifaddrs.h>
+
 #include "rsocket/stream.h"
 #include "util/error.h"
 
@@ -79,6 +81,25 @@ static int read_request(const struct stream *listener, const struct rdma_cm_even
 		    sockaddr_format(rdma_get_peer_addr(event->id)).text, cause);
 }
 
+/* The CM leaves out the interface, without which a link-local address is of no use. */
+static void find_scope(struct stream *child)
+{
+	struct ifaddrs *interfaces;
+
+	if (child->peer.sa.sa_family != AF_INET6 ||
+	    !IN6_IS_ADDR_LINKLOCAL(&child->peer.in6.sin6_addr) || getifaddrs(&interfaces) != 0)
+		return;
+	for (const struct ifaddrs *entry = interfaces; entry; entry = entry->ifa_next) {
+		const struct sockaddr_in6 *known = (const void *)entry->ifa_addr;
+
+		if (known && known->sin6_family == AF_INET6 &&
+		    IN6_ARE_ADDR_EQUAL(&known->sin6_addr, &child->local.in6.sin6_addr))
+			child->peer.in6.sin6_scope_id = child->local.in6.sin6_scope_id =
+				known->sin6_scope_id;
+	}
+	freeifaddrs(interfaces);
+}
+
 void listener_request(struct stream *listener, const struct rdma_cm_event *event)
 {
 	struct stream *child;
@@ -96,6 +117,7 @@ void listener_request(struct stream *listener, const struct rdma_cm_event *event
 	child->request_parameters = event->param.conn;
 	handshake_copy_address(&child->local, rdma_get_local_addr(event->id));
 	handshake_copy_address(&child->peer, rdma_get_peer_addr(event->id));
+	find_scope(child);
 	list_append(&listener->backlog.requests, &child->node);
 	listener->backlog.request_count++;
 	progress_schedule(&listener->sock.task, DEADLINE_NOW);

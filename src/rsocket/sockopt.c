@@ -363,7 +363,7 @@ static int answer(const void *from, size_t from_size, void *value, socklen_t *si
 	if (*size && !value)
 		return -EFAULT;
 	*size = (socklen_t)min((size_t)*size, from_size);
-	if (*size)
+	if (*size && from)
 		memcpy(value, from, *size);
 	return 0;
 }

@@ -6,6 +6,14 @@
 
 #ifdef __SANITIZE_THREAD__
 #define UNDER_TSAN true
+
+/* Once a thread is cancelled in sem_wait, the sanitizer sees none of the locks that it takes. */
+const char *__tsan_default_suppressions(void);
+
+const char *__tsan_default_suppressions(void)
+{
+	return "race:^wake_up$\n";
+}
 #else
 #define UNDER_TSAN false
 #endif

@@ -7,3 +7,10 @@ rsocket_device = executable(
 foreach run : rsocket_runs
   tests += run + {'name': 'rsocket/device', 'program': rsocket_device}
 endforeach
+
+tests += {
+  'name': 'rsocket/network',
+  'kind': 'guest',
+  'program': executable('network', 'network.c', dependencies: rsocket_support_dep),
+  'sanitize': false,
+}

@@ -2,6 +2,7 @@
 /* A peer that is not Hawser: one that keeps to the protocol, and ones that break it. */
 #include <byteswap.h>
 #include <endian.h>
+#include <sys/resource.h>
 
 #include "raw.h"
 #include "suite.h"
@@ -413,6 +414,26 @@ START_TEST(stalled_peers_delay_no_other_accept)
 }
 END_TEST
 
+START_TEST(crowd_of_stalled_peers_makes_way)
+{
+	struct address address = local_address(listener);
+	struct rlimit limit;
+
+	must(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = limit.rlim_max;
+	must(setrlimit(RLIMIT_NOFILE, &limit));
+	for (int i = 0; i < 256; i++)
+		stall_in_the_handshake(address);
+
+	/* Left alone they would hold their places for ten seconds. */
+	int fd = stream_socket();
+
+	set_timeout(fd, SO_SNDTIMEO, 6000);
+	must(rconnect(fd, &address.sa, address.len));
+	exchange((struct pair){ fd, accept_from(listener) });
+}
+END_TEST
+
 void add_peer_tests(Suite *suite)
 {
 	TCase *tcase = add_case(suite, "peer", NULL);
@@ -436,4 +457,7 @@ void add_peer_tests(Suite *suite)
 	tcase_add_test(tcase, keys_open_nothing_but_the_peers_own_buffers);
 	tcase_add_test(tcase, random_messages_and_entries_harm_nothing_else);
 	tcase_add_test(tcase, stalled_peers_delay_no_other_accept);
+	/* In emulation the first would be gone before the last had come. */
+	if (test_device_is("soft"))
+		tcase_add_test(tcase, crowd_of_stalled_peers_makes_way);
 }

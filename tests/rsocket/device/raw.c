@@ -25,7 +25,7 @@ static enum rdma_cm_event_type next_event(struct raw *raw)
 static struct raw *raw_new(void)
 {
 	/* Peers last until the test ends. */
-	static struct raw peers[32];
+	static struct raw peers[320];
 	static int used;
 
 	ck_assert_int_lt(used, COUNT(peers));
@@ -90,15 +90,22 @@ static struct rdma_conn_param parameters(const struct raw *raw)
 	};
 }
 
-struct raw *raw_aim(struct address server)
+static struct raw *resolve(struct address server, enum rdma_port_space space)
 {
 	struct raw *raw = raw_new();
 
-	must(rdma_create_id(raw->channel, &raw->id, NULL, RDMA_PS_TCP));
+	must(rdma_create_id(raw->channel, &raw->id, NULL, space));
 	must(rdma_resolve_addr(raw->id, NULL, &server.sa, PATIENCE_MS));
 	must_return(next_event(raw), RDMA_CM_EVENT_ADDR_RESOLVED);
 	must(rdma_resolve_route(raw->id, PATIENCE_MS));
 	must_return(next_event(raw), RDMA_CM_EVENT_ROUTE_RESOLVED);
+	return raw;
+}
+
+struct raw *raw_aim(struct address server)
+{
+	struct raw *raw = resolve(server, RDMA_PS_TCP);
+
 	prepare(raw);
 	return raw;
 }
@@ -226,4 +233,51 @@ uint32_t raw_next_message(struct raw *raw)
 		post_receive(raw, completion.wr_id);
 	} while (message >= CREDIT(0) && message < MESSAGE(5, 0));
 	return message;
+}
+
+static struct ibv_ah *handle_for_route(struct rdma_cm_id *id)
+{
+	const struct ibv_sa_path_rec *path = id->route.path_rec;
+	struct ibv_ah_attr way = {
+		.grh = { .dgid = path->dgid, .hop_limit = 1 },
+		.dlid = be16toh(path->dlid),
+		.is_global = 1,
+		.port_num = id->port_num,
+	};
+
+	for (union ibv_gid gid;; way.grh.sgid_index++) {
+		must_return(ibv_query_gid(id->verbs, id->port_num, way.grh.sgid_index, &gid), 0);
+		if (memcmp(gid.raw, path->sgid.raw, sizeof(gid.raw)) == 0)
+			return ibv_create_ah(id->pd, &way);
+	}
+}
+
+struct raw *raw_aim_datagrams(struct address host)
+{
+	struct raw *raw = resolve(host, RDMA_PS_UDP);
+	struct ibv_qp_init_attr shape = queue_shape;
+	struct ibv_port_attr port;
+
+	shape.qp_type = IBV_QPT_UD;
+	must(rdma_create_qp(raw->id, NULL, &shape));
+	must_return(ibv_query_port(raw->id->verbs, raw->id->port_num, &port), 0);
+	raw->mtu = 128U << port.active_mtu;
+	raw->mr = ibv_reg_mr(raw->id->pd, &raw->memory, sizeof(raw->memory), 0);
+	raw->handle = handle_for_route(raw->id);
+	ck_assert(raw->mr && raw->handle);
+	return raw;
+}
+
+void raw_send_datagram(struct raw *raw, uint32_t qp_number, uint32_t size)
+{
+	struct ibv_sge part = { (uintptr_t)raw->memory.outgoing, size, raw->mr->lkey };
+	struct ibv_send_wr *bad, request = {
+		.sg_list = &part,
+		.num_sge = size > 0,
+		.opcode = IBV_WR_SEND,
+		.wr.ud = { raw->handle, qp_number, RDMA_UDP_QKEY },
+	};
+
+	must_return(ibv_post_send(raw->id->qp, &request, &bad), 0);
+	must_return(next_completion(raw, raw->id->send_cq).status, IBV_WC_SUCCESS);
 }

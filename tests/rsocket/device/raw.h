@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A stream peer written on the connection manager and verbs alone, which says whatever a test tells
+ * A peer written on the connection manager and verbs alone, which says whatever a test tells
  * it to. It shares no code with the library's rsockets, and offers none of their extensions.
  */
 #pragma once
@@ -56,10 +56,12 @@ struct raw {
 	struct hello theirs;
 	uint32_t sent; /* Stream bytes. */
 	bool hung_up;
+	struct ibv_ah *handle; /* These two are for datagrams. */
+	uint32_t mtu;
 	struct {
 		struct entry targets[2];
 		char received[2 * RAW_BUFFER]; /* The hello offers the first half. */
-		char outgoing[64];
+		char outgoing[4096];
 		uint32_t message;
 		uint32_t messages[RAW_RECEIVES];
 	} memory;
@@ -85,3 +87,7 @@ bool raw_publish(struct raw *raw, uint32_t index, struct entry entry, uint16_t l
 
 /* The next message that is not about credits; DISCONNECT if the connection has gone. */
 uint32_t raw_next_message(struct raw *raw);
+
+struct raw *raw_aim_datagrams(struct address host);
+/* Sends the first @size bytes of .memory.outgoing. */
+void raw_send_datagram(struct raw *raw, uint32_t qp_number, uint32_t size);

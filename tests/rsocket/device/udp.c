@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <netinet/udp.h>
 
+#include "raw.h"
 #include "suite.h"
 
 /* What goes before a datagram that travels by UDP over IPv4. */
@@ -198,6 +199,49 @@ START_TEST(malformed_udp_packets_are_dropped)
 }
 END_TEST
 
+static uint32_t qp_number_of(int fd)
+{
+	int plain = plain_socket_to(local_address(fd));
+	struct packet packet = good;
+
+	packet.header.qp_number = htonl(0xabcdef);
+	must(send(plain, &packet, sizeof(packet), 0));
+	expect_text(fd, "good");
+	await_events(plain, POLLIN);
+	must(recv(plain, &packet, sizeof(packet), 0));
+	return ntohl(packet.header.qp_number);
+}
+
+START_TEST(malformed_rdma_datagrams_are_dropped)
+{
+	/* An IP version, the header's size, and the size of the whole. */
+	const uint8_t bad[][3] = { { 4, 8, 0 },    { 4, 8, 7 },  { 5, 8, 32 }, { 4, 0, 32 },
+				   { 4, 255, 32 }, { 6, 8, 32 }, { 6, 24, 32 } };
+	struct pair pair = dgram_pair(AF_INET);
+	struct raw *raw = raw_aim_datagrams(host_address(AF_INET));
+	uint32_t qp_number = qp_number_of(pair.server);
+	struct address from = { .len = sizeof(from.storage) };
+	char buf[64];
+
+	for (int i = 0; i < COUNT(bad); i++) {
+		memcpy(raw->memory.outgoing, bad[i], 2);
+		raw_send_datagram(raw, qp_number, bad[i][2]);
+	}
+	memcpy(raw->memory.outgoing, "\4\10\0\7\177\0\0\1good", 12);
+	raw_send_datagram(raw, qp_number, 12);
+	await_events(pair.server, POLLIN);
+	must_return(rrecvfrom(pair.server, buf, sizeof(buf), 0, &from.sa, &from.len), 4);
+	must_be_address(from, with_port(parse_address("127.0.0.1"), 7));
+
+	/* Where the link allows it, this is more than a receive holds, and breaks the queue pair.
+	 */
+	raw->memory.outgoing[0] = 0;
+	raw_send_datagram(raw, qp_number, raw->mtu);
+	ck_assert(stays_quiet(pair.server, POLLIN));
+	await_rdma_path(pair.client, pair.server);
+}
+END_TEST
+
 void add_udp_tests(Suite *suite)
 {
 	TCase *tcase = add_case(suite, "udp", NULL);
@@ -208,6 +252,7 @@ void add_udp_tests(Suite *suite)
 	if (test_device_is_iwarp())
 		return;
 	tcase_add_loop_test(tcase, datagrams_travel_over_rdma, 0, COUNT(families));
+	tcase_add_test(tcase, malformed_rdma_datagrams_are_dropped);
 	tcase_add_test(tcase, wildcard_sockets_use_rdma_too);
 	tcase_add_test(tcase, oversized_datagrams_travel_by_udp);
 }
