@@ -10,6 +10,16 @@
 #include "rsocket/preload/shim.h"
 #include "rsocket/progress.h"
 
+/* A vfork child that has closed one of our numbers. It runs on its parent thread's storage. */
+static __thread __attribute__((tls_model("initial-exec"))) pid_t borrower;
+
+bool descriptors_have_diverged(void)
+{
+	if (unlikely(borrower) && borrower != getpid())
+		borrower = 0;
+	return borrower;
+}
+
 static void forget(int fd, bool still_open)
 {
 	CALL(call);
@@ -55,8 +65,10 @@ void descriptors_closing(unsigned int first, unsigned int last)
 	if ((first == last ? !fdtable_has((int)first) : first >= (unsigned int)fdtable_end()) &&
 	    !ours)
 		return;
-	if (shim_in_borrowed_memory())
+	if (shim_in_borrowed_memory()) {
+		borrower = getpid();
 		return;
+	}
 	for (unsigned int fd = first; fd <= last && fd < (unsigned int)fdtable_end(); fd++) {
 		if (fdtable_is((int)fd, &own))
 			ours = true;

@@ -3,6 +3,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 /* All keep errno. */
 
 /* After the kernel has made @fd for something that is not ours. Returns @fd, which may be -1. */
@@ -19,3 +21,6 @@ void descriptors_release(int fd);
 /* Before and after the kernel copies @fd. @target is -1 if the kernel chooses. Returns @copy. */
 void descriptors_before_copy(int fd, int target);
 int descriptors_copied(int fd, int copy);
+
+/* True in a vfork child that has closed or replaced a descriptor: the table is not about it. */
+bool descriptors_have_diverged(void);

@@ -3,6 +3,8 @@
 
 #include "rsocket/preload/io.h"
 
+#include "rsocket/kernel.h"
+#include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/detour.h"
 #include "rsocket/preload/direct.h"
 #include "rsocket/preload/shim.h"
@@ -253,6 +255,15 @@ static ssize_t route(struct io *io)
 	struct file *file = fdtable_get(io->fd);
 
 	ON_EXIT(shim_put, &file);
+	if (file && descriptors_have_diverged()) {
+		int protocol = 0;
+
+		kernel(getsockopt, io->fd, SOL_SOCKET, SO_PROTOCOL, &protocol,
+		       &(socklen_t){ sizeof(protocol) });
+		if (protocol == IPPROTO_TCP)
+			shim_let_go(io->fd, REASON_SHARED);
+		shim_put(&file);
+	}
 	if (file && file->ops->kind == FILE_KERNEL_TCP)
 		return io_upgrades(io->fd, conn_of(file)) ? -EREMOTE
 							  : transfer_on_conn(io, conn_of(file));

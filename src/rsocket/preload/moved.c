@@ -265,7 +265,8 @@ void moved_advance(struct detour *detour)
 		announce_change(detour);
 	}
 	/* Until our direction has moved, and on the way back, the peer may be waiting for us. */
-	link->owner.eager = is_coming_back(detour) || (move->tx.state == TX_TCP && !move->tx.shut);
+	link->owner.eager = is_coming_back(detour) || move_has_spill(move) ||
+			    (move->tx.state == TX_TCP && !move->tx.shut);
 	if (!detour->link_done && is_coming_back(detour) && move_link_is_done(move)) {
 		detour->link_done = true;
 		descriptors_release(detour->channel);
@@ -311,6 +312,19 @@ static bool has_error_next(const struct detour *detour, bool by_tcp)
 	return by_tcp && (detour->move.error || tcp_events(detour) & POLLERR);
 }
 
+static bool spills(struct detour *detour, struct transfer *transfer)
+{
+	if (!transfer->done || detour->link->sock.nonblocking || transfer->flags & MSG_DONTWAIT)
+		return false;
+
+	size_t length = move_spill(&detour->move, &transfer->cursor);
+
+	transfer->done += length;
+	count(detour, SEND, length, length);
+	detour->link->owner.eager |= length > 0;
+	return length > 0;
+}
+
 static int attempt_send(struct sock *sock, struct transfer *transfer)
 {
 	struct detour *detour = owner_of(sock);
@@ -326,6 +340,8 @@ static int attempt_send(struct sock *sock, struct transfer *transfer)
 
 		if (length == -EAGAIN)
 			detour->ready_seen &= ~(uint32_t)POLLOUT;
+		if (length == -EAGAIN && served && spills(detour, transfer))
+			return 0;
 		if (length < 0 && (length != -EAGAIN || served))
 			return (int)length;
 		if (length > 0) {
@@ -386,7 +402,8 @@ static uint32_t readiness(struct detour *detour)
 
 	if (writes_tcp)
 		ready |= tcp & POLLOUT;
-	else if (move->tx.shut || (move->tx.state == TX_LINK && flow_can_send(&detour->link->flow)))
+	else if (move->tx.shut || (move->tx.state == TX_LINK && !move_has_spill(move) &&
+				   flow_can_send(&detour->link->flow)))
 		ready |= POLLOUT;
 	return ready | (move->tx.shut && ready & POLLRDHUP ? POLLHUP : 0) |
 	       (move->error ? POLLERR : 0);
