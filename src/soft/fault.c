@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "soft/environment.h"
 #include "soft/sys.h"
 #include "util/error.h"
-#include "util/settings.h"
 
 struct fault_rules fault_rules;
 
@@ -17,7 +17,7 @@ int faults_load(void)
 	static bool loaded;
 
 	/* Said even with the log off: whoever set the variable asked for something. */
-	if (!loaded && fault_rules_parse(setting_text(SETTING_SOFT_FAULTS), &fault_rules) < 0)
+	if (!loaded && fault_rules_parse(environment_text(SETTING_SOFT_FAULTS), &fault_rules) < 0)
 		log_write(LOG_LEVEL_ERROR, 0, "HAWSER_SOFT_FAULTS: %s", fault_rules.mistake);
 	loaded = true;
 	return fault_rules.mistake[0] ? -EINVAL : 0;

@@ -17,6 +17,7 @@ libsoftrdma = shared_library(
     'cm/query.c',
     'cm/resolve.c',
     'engine.c',
+    'environment.c',
     'fabric/claim.c',
     'fabric/copy.c',
     'fabric/link.c',

@@ -359,6 +359,30 @@ static void keep_out(void (*outsider)(int line))
 	ck_assert_int_eq(find_links(NULL), 0);
 }
 
+static void call_without_an_environment(int line)
+{
+	unsetenv("LD_PRELOAD");
+	unsetenv("HAWSER_SOFT_FABRIC");
+	cm_expect(cm_call(NULL, hear(line), NULL)->channel, RDMA_CM_EVENT_ESTABLISHED, 0);
+	hear(line);
+}
+
+static void answer_partner(struct partner partner)
+{
+	struct rdma_cm_id *listener = cm_listen(0);
+
+	tell(partner.line, cm_port(listener));
+	cm_answer(listener, NULL);
+	tell(partner.line, 0);
+	partner_await(partner);
+}
+
+START_TEST(worker_that_empties_its_environment_stays_in_the_fabric)
+{
+	answer_partner(partner_start(call_without_an_environment));
+}
+END_TEST
+
 START_TEST(fabrics_are_apart)
 {
 	keep_out(be_in_another_fabric);
@@ -385,13 +409,7 @@ START_TEST(server_that_drops_privileges_joins_the_new_user)
 	rdma_destroy_event_channel(rdma_create_event_channel());
 	ck_assert_int_eq(setuid(NOBODY), 0);
 	ck_assert_int_eq(cm_try_bind(cm_new_id(NULL), test_address(), 80), EACCES);
-
-	struct rdma_cm_id *listener = cm_listen(0);
-
-	tell(partner.line, cm_port(listener));
-	cm_answer(listener, NULL);
-	tell(partner.line, 0);
-	partner_await(partner);
+	answer_partner(partner);
 }
 END_TEST
 
@@ -406,6 +424,7 @@ void add_peer_tests(TCase *group)
 	tcase_add_test(group, port_rules_hold_between_processes);
 	tcase_add_test(group, exactly_one_of_two_rivals_gets_a_port);
 	tcase_add_test(group, connected_client_gives_the_listener_time_to_return);
+	tcase_add_test(group, worker_that_empties_its_environment_stays_in_the_fabric);
 	tcase_add_test(group, fabrics_are_apart);
 	/* Only root can become another user. */
 	if (geteuid() == 0) {

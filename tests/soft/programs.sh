@@ -81,7 +81,7 @@ perftest() {
 }
 
 fio_moves() {
-	local job=(--name=job --ioengine=rdma --port=PORT --bs=64k --size=4m --iodepth=4)
+	local job=(--thread --name=job --ioengine=rdma --port=PORT --bs=64k --size=4m --iodepth=4)
 
 	pair rdma_listens fio "${job[@]}" --rw=read -- \
 		fio "${job[@]}" --rw=write --hostname=127.0.0.1 --verb="$1"
@@ -137,6 +137,7 @@ for program in ib_{send,write,read,atomic}_{lat,bw}; do
 done
 check "fio writes" fio_moves write
 check "fio reads" fio_moves read
+check "fio sends" fio_moves send
 # libfabric ignores the loopback interface.
 if [[ $(hostname -I) ]]; then
 	check "fi_pingpong, connected" fabric msg

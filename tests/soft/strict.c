@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "support.h"
+#include "util/clock.h"
 
 static struct end a;
 static struct end b;
@@ -79,6 +80,21 @@ START_TEST(finite_rnr_retries_run_out)
 			 0);
 	post_send(&a, 1, 1);
 	expect(a.send_cq, 1, IBV_WC_RNR_RETRY_EXC_ERR);
+}
+END_TEST
+
+START_TEST(receiver_that_is_behind_gets_one_more_chance)
+{
+	pair_open(&a, &b, (struct end_options){ .no_rnr_retry = true });
+	post_receive(&b, 1, 0, 1);
+	post_send(&a, 1, 1);
+	expect_success(a.send_cq, 1);
+
+	int64_t start = clock_now();
+
+	post_send(&a, 2, 1);
+	expect(a.send_cq, 2, IBV_WC_RNR_RETRY_EXC_ERR);
+	ck_assert_int_ge(clock_now() - start, 200 * NS_PER_MS);
 }
 END_TEST
 
@@ -187,6 +203,7 @@ void add_strict_tests(TCase *group)
 	tcase_add_test(group, error_counts_as_solicited);
 	tcase_add_test(group, responder_raises_its_events);
 	tcase_add_test(group, finite_rnr_retries_run_out);
+	tcase_add_test(group, receiver_that_is_behind_gets_one_more_chance);
 	tcase_add_test(group, datagram_rules);
 	tcase_add_test(group, batch_gathers_lists_and_inline_data);
 	tcase_add_test(group, what_is_not_advertised_is_refused);

@@ -12,12 +12,12 @@
 #include <sys/un.h>
 
 #include "soft/engine.h"
+#include "soft/environment.h"
 #include "soft/fabric/claim.h"
 #include "soft/fabric/wake.h"
 #include "soft/sys.h"
 #include "soft/timer.h"
 #include "util/error.h"
-#include "util/settings.h"
 
 /* Part of each socket's name: raise it with any change to what processes share or say. */
 #define PROTOCOL 1
@@ -54,6 +54,7 @@ uint32_t node_self;
 
 static struct {
 	uid_t user;
+	const char *fabric;
 	int listener;
 	int ties;
 	struct timer chores;
@@ -66,7 +67,7 @@ static socklen_t name_node(struct sockaddr_un *name, uint32_t node)
 	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
 
 	int length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "hawser%d/%u/%s/%u",
-			      PROTOCOL, self.user, setting_text(SETTING_SOFT_FABRIC), node);
+			      PROTOCOL, self.user, self.fabric, node);
 
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
@@ -108,7 +109,7 @@ static int take_number(void)
 
 int node_join(void)
 {
-	const char *fabric = setting_text(SETTING_SOFT_FABRIC);
+	const char *fabric = self.fabric = environment_text(SETTING_SOFT_FABRIC);
 
 	if (strlen(fabric) > FABRIC_NAME_MAX)
 		return fail(ENAMETOOLONG, "soft: HAWSER_SOFT_FABRIC has more than %d bytes",

@@ -35,6 +35,7 @@ enum packet_flag {
 	PACKET_AWAITED = 1 << 2, /* The answer is worth waking the requester for. */
 	PACKET_IPV4 = 1 << 3,
 	PACKET_IPV6 = 1 << 4,
+	PACKET_BEHIND = 1 << 5, /* The responder's program has posted receives before. */
 };
 
 struct packet {

@@ -68,6 +68,7 @@ struct inbound {
 	uint32_t offset;
 	bool holding; /* The message under way has taken a receive into request. */
 	bool heard;
+	bool served; /* It has completed a receive. */
 	struct recv_request *request;
 	struct list starved;
 	struct link *link; /* While it is starved. */

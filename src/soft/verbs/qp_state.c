@@ -164,7 +164,7 @@ void qp_reset(struct qp *qp)
 	send_queue_reset(qp);
 	qp->own_rq.count = 0;
 	qp->inbound.offset = 0;
-	qp->inbound.holding = qp->inbound.heard = false;
+	qp->inbound.holding = qp->inbound.heard = qp->inbound.served = false;
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 }
 

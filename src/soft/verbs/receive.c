@@ -81,6 +81,7 @@ void receive_complete(struct qp *qp, const struct packet *packet, enum ibv_wc_st
 	};
 
 	qp->inbound.holding = false;
+	qp->inbound.served = true;
 	cq_add(cq_of(qp->verbs.recv_cq), &completion);
 }
 

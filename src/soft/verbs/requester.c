@@ -7,6 +7,7 @@
 #include "soft/verbs/qp.h"
 
 #define ACK_TIMEOUT_UNIT_NS 4096
+#define CATCH_UP_NS (200 * NS_PER_MS)
 #define RETRY_PAUSE_MAX (100 * NS_PER_MS)
 
 static const uint8_t packet_types[] = {
@@ -204,12 +205,18 @@ static int64_t rnr_delay(uint32_t code)
 	return (code % 2 ? 15 : 10) * NS_PER_US << code / 2;
 }
 
-/* The responder says when it has a receive. The timer only counts the retries of hardware. */
-static void wait_for_receive(struct qp *qp, uint32_t rnr_timer)
+/*
+ * The responder says when it has a receive. The timer only counts the retries of hardware, and
+ * gives one more to a program that is merely behind: here it may be waiting for the sender's
+ * processor.
+ */
+static void wait_for_receive(struct qp *qp, const struct packet *packet)
 {
 	struct send_queue *sq = &qp->sq;
+	bool for_ever = qp->attr.rnr_retry == RETRY_FOR_EVER;
+	int left = qp->attr.rnr_retry - sq->rnr_retries;
 
-	if (qp->attr.rnr_retry != RETRY_FOR_EVER && sq->rnr_retries >= qp->attr.rnr_retry) {
+	if (!for_ever && left + !!(packet->flags & PACKET_BEHIND) <= 0) {
 		log_error("soft: QP %#x: its peer, QP %#x, has no receive posted", qp->verbs.qp_num,
 			  qp->attr.dest_qp_num);
 		send_queue_complete(qp, IBV_WC_RNR_RETRY_EXC_ERR);
@@ -217,8 +224,8 @@ static void wait_for_receive(struct qp *qp, uint32_t rnr_timer)
 	}
 	rewind_and_pause(sq, SEND_NOT_READY);
 	sq->trouble_since = 0;
-	if (qp->attr.rnr_retry != RETRY_FOR_EVER)
-		timer_start(&sq->timer, rnr_delay(rnr_timer));
+	if (!for_ever)
+		timer_start(&sq->timer, left > 0 ? rnr_delay(packet->value) : CATCH_UP_NS);
 }
 
 /* Gives up when hardware would, but tries more often: the peer is usually about to be ready. */
@@ -251,7 +258,7 @@ static void take_refusal(struct qp *qp, const struct packet *packet)
 	uint32_t status = packet->value;
 
 	if (packet->type == PACKET_NOT_READY)
-		wait_for_receive(qp, packet->value);
+		wait_for_receive(qp, packet);
 	else if (packet->type == PACKET_UNHEARD)
 		wait_for_peer(qp);
 	else if (status >= IBV_WC_REM_INV_REQ_ERR && status <= IBV_WC_REM_OP_ERR)

@@ -72,7 +72,10 @@ static bool hold_receive(struct qp *qp, struct link *link, const struct packet *
 	if (likely(qp->inbound.holding || receive_take(qp)))
 		return true;
 	log_debug("soft: QP %#x: a message found no receive posted", qp->verbs.qp_num);
-	answer(link, request, PACKET_NOT_READY, qp->attr.min_rnr_timer);
+	struct packet packet = answer_to(request, PACKET_NOT_READY, qp->attr.min_rnr_timer);
+
+	packet.flags = qp->inbound.served ? PACKET_BEHIND : 0;
+	link_send(link, &packet, NULL, wake_from_peer(request->wake));
 	list_remove(&qp->inbound.starved);
 	list_append(&qp->rq->starved, &qp->inbound.starved);
 	qp->inbound.link = link;

@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#pragma once
+
+#include "util/settings.h"
+
+/*
+ * The text of SETTING_SOFT_FABRIC or SETTING_SOFT_FAULTS. Some servers, such as nginx, empty their
+ * environment before they first use the device: those get what the process started with.
+ */
+const char *environment_text(enum setting_id id);
