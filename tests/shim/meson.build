@@ -24,3 +24,65 @@ tests += {
   'args': [probe.full_path()],
   'sanitize': true,
 }
+
+executable('echo', 'echo.c')
+
+holder = executable('holder', 'holder.c', 'own_record.c', dependencies: util_dep)
+shim_support = sockets_support + files('moved.c', 'own_record.c')
+shim_test_dep = declare_dependency(
+  include_directories: include_directories('../sockets'),
+  dependencies: [test_dep, util_dep],
+)
+contexts = executable(
+  'contexts',
+  ['contexts.c', shim_support],
+  link_with: shared_library('early', 'early.c'),
+  dependencies: shim_test_dep,
+)
+handover = executable(
+  'handover',
+  ['handover.c', shim_support],
+  c_args: '-DHOLDER="@0@"'.format(holder.full_path()),
+  dependencies: shim_test_dep,
+)
+intruder = executable(
+  'intruder',
+  ['intruder.c', shim_support, shim_source / '../wire.c'],
+  dependencies: [shim_test_dep, librdmacm_dep],
+)
+
+# Nothing moves on iWARP.
+moving_devices = ['soft', 'rxe', 'hardware']
+
+# Check suites through the shim: a name, the mode, the program and the devices.
+foreach row : [
+  ['sockets-eager', 'eager', sockets_on_libc, ['soft', 'hardware']],
+  ['sockets-auto', 'auto', sockets_on_libc, ['soft', 'hardware']],
+  ['sockets-direct', 'direct', sockets_on_libc, ['soft', 'hardware']],
+  ['contexts', 'auto', contexts, ['soft', 'hardware']],
+  ['handover', 'auto', handover, moving_devices],
+  ['intruder', 'auto', intruder, moving_devices],
+]
+  tests += {
+    'name': 'shim' / row[0],
+    'kind': 'device',
+    'program': find_program('suite.sh'),
+    'args': [row[1], row[2].full_path()],
+    'devices': row[3],
+    'timeout': 900,
+  }
+endforeach
+
+foreach name, devices : {
+  'direct': ['soft', 'hardware'],
+  'programs': ['soft', 'hardware'],
+  'staying': ['soft', 'hardware'],
+}
+  tests += {
+    'name': 'shim' / name,
+    'kind': 'device',
+    'program': find_program(name + '.sh'),
+    'devices': devices,
+    'timeout': 900,
+  }
+endforeach

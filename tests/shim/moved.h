@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Connections that are known to have moved to RDMA, in both directions. */
+#pragma once
+
+#include "own_record.h"
+#include "support.h"
+
+struct pair moved_pair(void);
+
+/* The two halves of the same between processes. */
+void ask_until_moved(int fd);
+void echo_until_moved(int fd);

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "own_record.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const struct records *find_records(void)
+{
+	static const struct records *found;
+	static pid_t found_by;
+	char line[512];
+
+	if (found_by == getpid())
+		return found;
+
+	FILE *maps = fopen("/proc/self/maps", "re");
+
+	found = NULL;
+	while (maps && !found && fgets(line, sizeof(line), maps)) {
+		void *start;
+
+		if (strstr(line, " /SYSV") && sscanf(line, "%p", &start) == 1 &&
+		    *(const uint64_t *)start == RECORDS_MAGIC) {
+			found = start;
+			found_by = getpid();
+		}
+	}
+	if (maps)
+		fclose(maps);
+	return found;
+}
+
+const struct record *own_record(int fd)
+{
+	const struct records *records = find_records();
+
+	for (uint32_t i = 0; records && i < records->used; i++)
+		if (records->records[i].fd_plus_one == fd + 1)
+			return &records->records[i];
+	return NULL;
+}
+
+bool is_on_rdma(int fd)
+{
+	const struct record *record = own_record(fd);
+
+	return record && record->reason == REASON_NONE && record->rdma_bytes[SEND] &&
+	       record->rdma_bytes[RECEIVE];
+}

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the shim in this very process says of a connection. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "rsocket/preload/record.h"
+
+/* NULL if it has no record under @fd. */
+const struct record *own_record(int fd);
+
+/* Has RDMA carried bytes of @fd both ways, and is it still in use? */
+bool is_on_rdma(int fd);
