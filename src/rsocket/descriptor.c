@@ -68,9 +68,12 @@ int descriptor_socket(int domain, int type, int protocol)
 		return fd;
 	process_prepare();
 
-	int result = check_kind(domain, type & ~TYPE_FLAGS, protocol) ?: progress_start() ?: create_sock(fd, domain, type & ~TYPE_FLAGS, &sock);
+	int kind = type & ~TYPE_FLAGS;
+	int result = check_kind(domain, kind, protocol) ?: progress_start();
 
-	if (result < 0) {
+	if (result == 0)
+		result = create_sock(fd, domain, kind, &sock);
+	if (result != 0) {
 		kernel_close(fd);
 		return result;
 	}

@@ -155,10 +155,13 @@ static uint32_t look_at(struct item *item, bool arm, bool consume)
 	return events;
 }
 
-static struct item *next_of(struct set *set, struct list *round)
+static bool has_next(struct set *set, const struct list *round, struct item **item)
 {
 	SCOPED_LOCK(&set->active_lock);
-	return list_first(round, struct item, in_active);
+	if (list_empty(round))
+		return false;
+	*item = container_of(round->next, struct item, in_active);
+	return true;
 }
 
 /*
@@ -175,7 +178,7 @@ static int serve(struct set *set, struct epoll_event *events, int room, bool arm
 	list_splice(&round, &set->active);
 	pthread_mutex_unlock(&set->active_lock);
 
-	while (count < room && (item = next_of(set, &round))) {
+	while (count < room && has_next(set, &round, &item)) {
 		uint32_t due = look_at(item, arm && !count, events != NULL);
 
 		if (due && events) {

@@ -140,5 +140,5 @@ void flow_shrink(struct flow *flow)
 {
 	sender_shrink(&flow->tx);
 	if (receiver_can_shrink(flow))
-		receiver_shrink(flow);
+		receiver_shrink(&flow->rx);
 }

@@ -63,7 +63,7 @@ int receiver_take_yield(struct flow *flow);
 void receiver_take_end(struct flow_receiver *rx, enum flow_end end);
 bool receiver_next_work(struct flow *flow, struct work *work);
 bool receiver_can_shrink(const struct flow *flow);
-void receiver_shrink(struct flow *flow);
+void receiver_shrink(struct flow_receiver *rx);
 
 static inline bool receiver_is_open(const struct flow *flow)
 {

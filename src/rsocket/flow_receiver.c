@@ -199,30 +199,28 @@ bool receiver_can_shrink(const struct flow *flow)
 }
 
 /* Moves a few unread bytes to a resident, so that they do not keep a large chunk. */
-static void gather_unread(struct flow *flow)
+static void gather_unread(struct flow_receiver *rx)
 {
-	struct flow_receiver *rx = &flow->rx;
-	struct chunk *home =
-		rx->unread && rx->unread <= rx->pool.size ? pool_take(&rx->pool) : NULL;
+	bool few = rx->unread && rx->unread <= rx->pool.size;
+	struct chunk *home = few ? pool_take(&rx->pool) : NULL;
 
 	if (!home)
 		return;
+	list_for_each(struct chunk, chunk, &rx->chunks, node) {
+		uint32_t length = chunk->filled - chunk->taken;
 
-	struct iovec room = { home->data, rx->unread };
-
-	flow_peek(flow, (struct cursor){ &room, 0, rx->unread }, 0, rx->unread);
-	home->end = home->filled = (uint32_t)rx->unread;
-	list_for_each(struct chunk, chunk, &rx->chunks, node)
-		chunk->taken = chunk->filled;
+		memcpy(home->data + home->filled, chunk->data + chunk->taken, length);
+		home->filled += length;
+		chunk->taken += length;
+	}
+	home->end = home->filled;
 	list_prepend(&rx->chunks, &home->node);
 }
 
-void receiver_shrink(struct flow *flow)
+void receiver_shrink(struct flow_receiver *rx)
 {
-	struct flow_receiver *rx = &flow->rx;
-
 	pool_shrink(&rx->pool);
-	gather_unread(flow);
+	gather_unread(rx);
 	if (rx->end == FLOW_OPEN) {
 		rx->recall = RECALL_WANTED;
 		rx->recall_below = rx->published;

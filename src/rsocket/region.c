@@ -90,9 +90,11 @@ static bool reserve(size_t size)
 static struct chunk *borrow(struct pool_source *source, uint32_t size)
 {
 	struct ibv_pd *pd = container_of(source, struct region_source, source)->pd;
-	struct loan *loan = reserve(size) ? malloc(sizeof(*loan)) : NULL;
+	struct loan *loan = reserve(size) ? calloc(1, sizeof(*loan)) : NULL;
 
-	if (!loan || region_create(pd, size, REGION_REMOTE, &loan->mr) < 0) {
+	if (loan)
+		region_create(pd, size, REGION_REMOTE, &loan->mr);
+	if (!loan || !loan->mr) {
 		free(loan);
 		lent -= size;
 		return NULL;
