@@ -27,17 +27,18 @@ void *keep(size_t count, size_t size)
 char *text(const char *format, ...)
 {
 	va_list arguments;
+	char *made;
 
 	va_start(arguments, format);
-
-	size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-	char *result = keep(size, 1);
-
+	if (vasprintf(&made, format, arguments) < 0)
+		die("out of memory");
 	va_end(arguments);
-	va_start(arguments, format);
-	vsnprintf(result, size, format, arguments);
-	va_end(arguments);
-	return result;
+
+	size_t size = strlen(made) + 1;
+	char *kept = memcpy(keep(size, 1), made, size);
+
+	free(made);
+	return kept;
 }
 
 const char *text_join(const char *head, const char *separator, const char *tail)
