@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "common/cli.h"
+#include "hawser/guid.h"
 #include "util/parse.h"
 
-#define GUID_DIGITS 16
 #define LINE_MAX_BYTES 1000
 
 struct reader {
@@ -46,33 +46,6 @@ static bool read_line(struct reader *reader)
 	return true;
 }
 
-/* One group of up to 16 digits, four of up to 4, or eight of up to 2. Returns 0 for anything else.
- */
-static uint64_t parse_guid(const char *text)
-{
-	size_t groups = 1;
-	uint64_t guid = 0;
-
-	if (strncasecmp(text, "0x", 2) == 0)
-		text += 2;
-	for (const char *c = text; *c; c++)
-		groups += *c == ':';
-	if (groups != 1 && groups != 4 && groups != 8)
-		return 0;
-
-	size_t width = GUID_DIGITS / groups;
-
-	for (size_t left = groups; left--;) {
-		size_t digits = strspn(text, "0123456789abcdefABCDEF");
-
-		if (!digits || digits > width || text[digits] != (left ? ':' : '\0'))
-			return 0;
-		guid |= strtoull(text, NULL, 16) << (4 * width * left);
-		text += digits + 1;
-	}
-	return guid;
-}
-
 static int compare(const void *left, const void *right)
 {
 	return memcmp(left, right, sizeof(uint64_t));
@@ -98,7 +71,7 @@ uint64_t *guids_read(const char *path, size_t *count)
 
 		if (!*text)
 			continue;
-		*guid = parse_guid(text);
+		*guid = guid_parse(text);
 		if (!*guid)
 			die("%s: line %zu: '%.60s' is not a port GUID, such as 0x0002c90300a1b2c3; "
 			    "a comment begins with #",
