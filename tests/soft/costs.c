@@ -10,6 +10,13 @@
 #define CONNECTIONS 1000
 #define MESSAGES 20000
 
+/* ThreadSanitizer adds four bytes of its own to each that is used. */
+#ifdef __SANITIZE_THREAD__
+#define KIB_PER_END (5 * 64)
+#else
+#define KIB_PER_END 64
+#endif
+
 static struct end a;
 static struct end b;
 
@@ -43,7 +50,8 @@ static void open_many(struct rdma_cm_id *listener, uint16_t port, int line)
 		}
 	}
 	ck_assert_int_eq(count_descriptors(), descriptors);
-	ck_assert_int_le(proc_number("/proc/self/status", "VmRSS:") - resident, 64 * CONNECTIONS);
+	ck_assert_int_le(proc_number("/proc/self/status", "VmRSS:") - resident,
+			 KIB_PER_END * CONNECTIONS);
 	tell(line, 0);
 	hear(line);
 }

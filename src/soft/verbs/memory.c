@@ -215,14 +215,16 @@ void memory_place(uint8_t *to, const uint8_t *from, size_t size)
 {
 	const size_t word = sizeof(uint64_t);
 
+	dma_begin();
 	if (size < word) {
 		for (size_t i = 0; i < size; i++)
 			__atomic_store_n(&to[i], from[i], __ATOMIC_RELEASE);
-		return;
+	} else {
+		memcpy(to, from, size - word);
+		fence(memory_order_release);
+		memcpy(to + size - word, from + size - word, word);
 	}
-	memcpy(to, from, size - word);
-	fence(memory_order_release);
-	memcpy(to + size - word, from + size - word, word);
+	dma_end();
 }
 
 bool buffers_check(const struct buffers *buffers, unsigned int access)

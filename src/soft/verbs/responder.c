@@ -227,10 +227,12 @@ static void serve_atomic(struct qp *qp, struct link *link, const struct packet *
 	uint64_t before = operands.compare_add;
 	struct packet packet = answer_to(request, PACKET_DATA, 0);
 
+	dma_begin();
 	if (request->type == PACKET_FETCH_ADD)
 		before = atomic_fetch_add(word, operands.compare_add);
 	else
 		atomic_compare_exchange_strong(word, &before, operands.swap);
+	dma_end();
 	qp->inbound.psn++;
 	packet.size = sizeof(before);
 	link_send(link, &packet, &before, wake_from_peer(request->wake));
