@@ -77,9 +77,10 @@ struct flow_sender {
 	uint32_t target_in_use; /* These three count publications. */
 	uint32_t targets_known;
 	uint32_t recalled_below;
-	uint64_t accepted;  /* Bytes of the stream so far. */
-	uint64_t urgent_at; /* Just past the urgent byte that the peer is yet to hear of, or 0. */
-	uint64_t room;      /* In the targets, less the waiting bytes. */
+	uint64_t accepted;   /* Bytes of the stream so far. */
+	uint64_t urgent_at;  /* Just past the urgent byte that the peer is yet to hear of, or 0. */
+	uint64_t room;       /* In the targets, less the waiting bytes. */
+	uint32_t ample_room; /* The least room that is worth telling the program of. */
 	bool recalled;
 
 	uint16_t count; /* Of messages that cost a credit, modulo 65536. */
@@ -156,6 +157,8 @@ size_t flow_write_at(struct flow *flow, struct cursor *from, struct wire_buffer 
 /* Makes the last byte accepted urgent. Call it before that byte can be posted. */
 void flow_mark_urgent(struct flow *flow);
 bool flow_can_send(const struct flow *flow);
+/* For POLLOUT, after which programs make a blocking write of some size and expect it to fit. */
+bool flow_is_writable(const struct flow *flow);
 void flow_announce(struct flow *flow, struct flow_announcement *announcement);
 
 /* Reads at most @most bytes, and at most one chunk's worth. */

@@ -3,6 +3,7 @@
 #include "rsocket/flow_halves.h"
 
 #define SEND_CHUNK_MAX (64 * 1024)
+#define AMPLE_ROOM_MAX (64 * 1024)
 
 /* With this many works in flight the queue is busy, and small sends wait for company. */
 #define BUSY_AT (2 * SIGNAL_EVERY)
@@ -27,6 +28,9 @@ static void add_target(struct flow_sender *tx, struct wire_buffer target)
 {
 	tx->targets[tx->targets_known++ % FLOW_TARGETS] = target;
 	tx->room += target.length;
+	/* A peer that publishes one buffer at a time would wait for its last byte to be filled. */
+	if (tx->ample_room || tx->targets_known - tx->target_in_use > 1)
+		tx->ample_room = min(target.length, (uint32_t)AMPLE_ROOM_MAX);
 }
 
 void sender_start(struct flow *flow)
@@ -360,6 +364,11 @@ size_t flow_write_at(struct flow *flow, struct cursor *from, struct wire_buffer 
 bool flow_can_send(const struct flow *flow)
 {
 	return flow->tx.room && (open_chunk(&flow->tx) || pool_can_take(&flow->tx.pool));
+}
+
+bool flow_is_writable(const struct flow *flow)
+{
+	return flow->tx.room >= flow->tx.ample_room && flow_can_send(flow);
 }
 
 void flow_announce(struct flow *flow, struct flow_announcement *announcement)

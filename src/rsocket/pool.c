@@ -27,6 +27,7 @@ void pool_init(struct pool *pool, struct pool_source *source, struct chunk memor
 
 static void give_back(struct pool *pool, struct chunk *chunk)
 {
+	pool->loans--;
 	pool->borrowed -= chunk->size;
 	pool->source->give_back(pool->source, chunk);
 }
@@ -79,7 +80,8 @@ static bool may_borrow(const struct pool *pool)
  */
 static bool may_use_residents(const struct pool *pool)
 {
-	return !pool_is_grown(pool) || pool->starved || pool->borrowed < 2 * (size_t)pool->size;
+	return !pool_is_grown(pool) || pool->starved || pool->loans < 2 ||
+	       pool->borrowed < 2 * (size_t)pool->size;
 }
 
 bool pool_can_take(const struct pool *pool)
@@ -96,10 +98,11 @@ struct chunk *pool_take(struct pool *pool)
 		chunk = container_of(list_pop(&pool->spare), struct chunk, node);
 	} else if (may_borrow(pool)) {
 		chunk = pool->source->borrow(pool->source, pool->size);
-		if (chunk)
+		pool->starved = !chunk;
+		if (chunk) {
+			pool->loans++;
 			pool->borrowed += chunk->size;
-		else
-			pool->starved = true;
+		}
 	}
 	if (!chunk) {
 		if (!may_use_residents(pool) || list_empty(&pool->spare_residents))

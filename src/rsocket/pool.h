@@ -49,6 +49,7 @@ struct pool {
 	struct list spare; /* Borrowed chunks of the current size, the warmest first. */
 	uint32_t size;     /* Of the chunks that pool_take() hands out now. */
 	uint32_t largest;
+	uint32_t loans;
 	size_t borrowed;
 	size_t limit;
 	bool starved; /* The source has refused; ask again only after an idle spell. */

@@ -13,17 +13,23 @@
 
 /* Moving data. */
 
+/* A blocked send waits for any room, and a poll for ample room. */
+static int writability(const struct stream *stream)
+{
+	return flow_is_writable(&stream->flow) ? 2 : flow_can_send(&stream->flow);
+}
+
 void service_collect(struct stream *stream, int failure)
 {
 	struct flow *flow = &stream->flow;
 	enum flow_end end = flow->rx.end;
 	size_t unread = flow->rx.unread;
-	bool stalled = !flow_can_send(flow);
+	int was_writable = writability(stream);
 	int result = link_collect(&stream->link, flow);
 
 	if (flow->rx.unread > unread)
 		file_wake(&stream->sock.file, POLLIN | POLLRDNORM | POLLPRI);
-	if (stalled && flow_can_send(flow))
+	if (writability(stream) > was_writable)
 		file_wake(&stream->sock.file, POLLOUT | POLLWRNORM);
 	if (flow->rx.end != end)
 		stream_note_peer_end(stream);
@@ -175,11 +181,11 @@ void service_note_activity(struct stream *stream, int64_t now)
 
 static void shrink(struct stream *stream)
 {
-	bool stalled = !flow_can_send(&stream->flow);
+	int was_writable = writability(stream);
 
 	flow_shrink(&stream->flow);
 	/* The resident buffers are in use again. */
-	if (stalled && flow_can_send(&stream->flow))
+	if (writability(stream) > was_writable)
 		file_wake(&stream->sock.file, POLLOUT | POLLWRNORM);
 }
 

@@ -188,7 +188,7 @@ uint32_t transfer_events(struct sock *sock)
 		events |= POLLIN;
 	if (has_urgent_byte(stream))
 		events |= POLLPRI;
-	if (sock->write_shut || stream_peer_has_gone(stream) || flow_can_send(&stream->flow))
+	if (sock->write_shut || stream_peer_has_gone(stream) || flow_is_writable(&stream->flow))
 		events |= POLLOUT;
 	return events;
 }

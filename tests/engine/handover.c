@@ -44,6 +44,19 @@ START_TEST(buffers_shrink_after_a_late_read)
 }
 END_TEST
 
+START_TEST(a_blocking_send_fits_whenever_poll_says_writable)
+{
+	struct pair pair = stream_pair();
+	size_t sent = 0;
+
+	set_timeout(pair.client, SO_SNDTIMEO, PATIENCE_MS);
+	for (; !stays_quiet(pair.client, POLLOUT); sent += 5000)
+		send_pattern(pair.client, sent, 5000);
+	expect_pattern(pair.server, 0, sent);
+	await_events(pair.client, POLLOUT);
+}
+END_TEST
+
 static ssize_t close_socket(void *fd)
 {
 	return rclose(*(int *)fd);
@@ -166,6 +179,7 @@ Suite *test_suite(void)
 	TCase *group = add_case(suite, "handover", NULL);
 
 	tcase_add_test(group, buffers_shrink_after_a_late_read);
+	tcase_add_test(group, a_blocking_send_fits_whenever_poll_says_writable);
 	tcase_add_loop_test(group, lingering_close_returns_once_the_data_is_delivered, 0, 8);
 	tcase_add_loop_test(group, close_withdraws_every_mapping, 0, 4);
 	tcase_add_test(group, exit_from_a_signal_handler_still_ends_the_other_streams);

@@ -136,6 +136,18 @@ START_TEST(a_new_limit_holds_from_then_on)
 }
 END_TEST
 
+START_TEST(a_reader_that_keeps_up_leaves_ample_room_under_a_lower_limit)
+{
+	connect_ours(usual);
+	stream(near, 4 * MIB, CALL_MAX);
+	flow_set_limits(&far->ours->flow, 0, 1);
+	for (int i = 0; i < 500; i++) {
+		stream(near, 5000, 5000);
+		expect(flow_is_writable(&near->ours->flow));
+	}
+}
+END_TEST
+
 START_TEST(an_idle_connection_gives_everything_back)
 {
 	connect_ours(usual);
@@ -314,6 +326,7 @@ Suite *test_suite(void)
 	tcase_add_test(group, counters_wrap_against_upstream);
 	tcase_add_loop_test(group, a_full_window_grows_toward_the_limit, 0, 3);
 	tcase_add_test(group, a_new_limit_holds_from_then_on);
+	tcase_add_test(group, a_reader_that_keeps_up_leaves_ample_room_under_a_lower_limit);
 	tcase_add_test(group, an_idle_connection_gives_everything_back);
 	tcase_add_loop_test(group, unread_bytes_keep_only_the_memory_that_they_need, 0, 4);
 	tcase_add_test(group, a_refused_loan_is_asked_for_again_after_an_idle_spell);

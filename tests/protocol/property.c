@@ -166,7 +166,7 @@ static void expect_no_stall(struct game *game)
 		side_expect_everything(side);
 		if (!side->ours)
 			continue;
-		expect(flow_can_send(&side->ours->flow) && !flow_is_held_up(&side->ours->flow));
+		expect(flow_is_writable(&side->ours->flow) && !flow_is_held_up(&side->ours->flow));
 	}
 	for (int i = 0; i < 2; i++) {
 		struct side *side = &game->pair.sides[i];

@@ -403,7 +403,7 @@ static uint32_t readiness(struct detour *detour)
 	if (writes_tcp)
 		ready |= tcp & POLLOUT;
 	else if (move->tx.shut || (move->tx.state == TX_LINK && !move_has_spill(move) &&
-				   flow_can_send(&detour->link->flow)))
+				   flow_is_writable(&detour->link->flow)))
 		ready |= POLLOUT;
 	return ready | (move->tx.shut && ready & POLLRDHUP ? POLLHUP : 0) |
 	       (move->error ? POLLERR : 0);
