@@ -48,7 +48,7 @@ struct conn {
 	_Atomic(enum reason) reason;
 	atomic_int listed_fd; /* -1 for none. */
 
-	/* A futex: 1 from the peer's answer until our direction has moved, or will not. */
+	/* A futex: 1 while a move is near enough for a bulk sender to wait for it. */
 	atomic_uint expecting;
 	atomic_uint pauses;
 

@@ -335,6 +335,8 @@ static enum reason obstacle(struct conn *conn, int fd)
 
 void detour_try(struct conn *conn, int fd)
 {
+	static _Atomic pid_t last_to_meet;
+
 	if (atomic_exchange(&conn->was_busy, true)) {
 		struct detour *detour = conn->detour;
 
@@ -359,6 +361,9 @@ void detour_try(struct conn *conn, int fd)
 	debt_init(&detour->debt, &detour->task);
 	meeting_init(&detour->meeting, conn, &detour->task);
 	conn_explain(conn, REASON_NO_PEER);
+	/* The first meeting also opens the device, in which time TCP would carry many megabytes. */
+	if (atomic_exchange(&last_to_meet, shim_pid) != shim_pid)
+		conn_expect_move(conn, true);
 
 	SCOPED_LOCK(&active_lock);
 	list_append(&active, &detour->node);

@@ -158,6 +158,7 @@ static void take_callers(struct meeting *meeting)
 			return;
 		if (listener_listen(meeting->listener, MEETING_CANDIDATES) < 0)
 			conn_give_up(conn, REASON_FAILED);
+		conn_expect_move(conn, false);
 	}
 	while (listener_accept(meeting->listener, &caller) == 0) {
 		own(meeting, caller);
