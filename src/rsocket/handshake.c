@@ -117,6 +117,9 @@ void handshake_fail(struct stream *stream, int error)
 	stream->state = STREAM_IDLE;
 	if (!stream->dialling)
 		stream_release(stream);
+	/* A device that cannot reach loopback says so; siw blames the arguments instead. */
+	if (error == -EINVAL && sockaddr_is_loopback(&stream->peer.sa))
+		error = -ENETUNREACH;
 	if (error) {
 		sock->error = -error;
 		sock->read_shut = true;
