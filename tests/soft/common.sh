@@ -10,7 +10,7 @@ unset LD_PRELOAD
 install_in() {
 	chmod a+x "$tap_folder"
 	(umask 022 && meson install -C "$TEST_BUILD" --no-rebuild --quiet --destdir "$1") || exit
-	hawser=$(find "$1" -type f -name hawser)
+	hawser=$(find "$1" -type f -name hawser -perm -u+x)
 	soft_library=$(find "$1" -name libsoftrdma.so)
 	export hawser soft_library
 }
