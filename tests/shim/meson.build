@@ -56,7 +56,7 @@ moving_devices = ['soft', 'rxe', 'hardware']
 
 # Check suites through the shim: a name, the mode, the program and the devices.
 foreach row : [
-  ['sockets-eager', 'eager', sockets_on_libc, ['soft', 'hardware']],
+  ['sockets-eager', 'eager', sockets_on_libc, moving_devices],
   ['sockets-auto', 'auto', sockets_on_libc, ['soft', 'hardware']],
   ['sockets-direct', 'direct', sockets_on_libc, ['soft', 'hardware']],
   ['contexts', 'auto', contexts, ['soft', 'hardware']],
@@ -75,7 +75,7 @@ endforeach
 
 foreach name, devices : {
   'direct': ['soft', 'hardware'],
-  'programs': ['soft', 'hardware'],
+  'programs': moving_devices,
   'staying': ['soft', 'hardware'],
 }
   tests += {

@@ -4,11 +4,21 @@
 # shellcheck source=tests/shim/lib.sh
 . "$TEST_SOURCE/tests/shim/lib.sh"
 
-size=$((16 << 20))
-[[ $TEST_DEVICE == rxe ]] || size=$((64 << 20))
-[[ $TEST_DEVICE == rxe ]] || leave_root
-# The workers of nginx wipe their environment before the soft device reads it.
-unset HAWSER_SOFT_FABRIC
+# In the guest, TCP over loopback is many times faster than rxe, and carries 10 MB during a meeting.
+# A transfer that dwarfs that takes minutes, so TCP gets packets and a buffer like those of rxe.
+set_tcp() {
+	ip link set lo mtu "$1" gso_max_segs "$2"
+	echo "$3" >/proc/sys/net/ipv4/tcp_wmem
+}
+
+if [[ $TEST_DEVICE == rxe ]]; then
+	size=$((12 << 20))
+	usual_buffers=$(</proc/sys/net/ipv4/tcp_wmem)
+	set_tcp 1280 1 '4096 16384 65536'
+else
+	size=$((96 << 20))
+	leave_root
+fi
 
 # Sets $all and $by_rdma to the bytes of the busy connections that NAME has closed.
 count_bytes() {
@@ -28,7 +38,7 @@ mostly_by_rdma() {
 	local limit=$((size * 16))
 	local size=$size
 
-	for (( ; size <= limit; size *= 4)); do
+	for (( ; size <= limit; size *= 2)); do
 		rm -f "$scratch/client-log.out" "$scratch/copy"
 		"$@"
 		count_bytes client
@@ -226,4 +236,5 @@ check "socat forks" socat_forks
 check "socat execs" socat_execs
 check "nc sends a file" mostly_by_rdma nc_transfer
 check "scp copies through sshd" scp_copies
+[[ $TEST_DEVICE != rxe ]] || set_tcp 65536 65535 "$usual_buffers"
 finish
