@@ -76,7 +76,7 @@ endforeach
 foreach name, devices : {
   'direct': ['soft', 'hardware'],
   'programs': moving_devices,
-  'staying': ['soft', 'hardware'],
+  'staying': ['soft', 'siw', 'hardware'],
 }
   tests += {
     'name': 'shim' / name,
