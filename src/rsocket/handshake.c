@@ -193,7 +193,8 @@ int handshake_connect(struct sock *sock, const union sockaddr_any *address)
 	if (address->sa.sa_family == AF_UNSPEC)
 		return fail(EAFNOSUPPORT,
 			    "a stream rsocket cannot be disconnected for another use");
-	if (stream_is_connecting(stream) || stream->dialling)
+	/* The reply can overtake the dialling thread, whose return wakes no sleeper on the link. */
+	if (stream_is_connecting(stream) || (stream->dialling && stream->state == STREAM_IDLE))
 		return -EALREADY;
 	stream->connect_pending = false;
 	if (stream->state != STREAM_IDLE)
