@@ -47,14 +47,15 @@ echoes_by_rdma() {
 	await server
 }
 
-# Debian's shim serves socat only as a sender, and nc not at all.
+# Debian's shim can run neither socat nor nc, so its end is always the simple program.
 receives_from_debian() {
 	new_port
 	make_data 1000000
 	# shellcheck disable=SC2016 # for the inner shell
 	shimmed server sh -c 'exec "$@" >"$0"' "$scratch/copy" "${@//PORT/$port}"
 	wait_for server rdma_listens "$port"
-	launch Debian client socat -u "OPEN:$scratch/data" "TCP:$host:$port"
+	# shellcheck disable=SC2016 # for the inner shell
+	launch Debian client sh -c 'exec "$@" <"$0"' "$scratch/data" "$echo" tell "$host" "$port"
 	await client
 	await server
 	expect_data "$scratch/copy"
@@ -104,8 +105,8 @@ lists_an_rsocket() {
 check "socat talks to a server on Debian's shim" echoes_by_rdma Debian echo_server ours socat_client
 check "nc talks to a server on Debian's shim" echoes_by_rdma Debian echo_server ours nc_client
 check "socat serves a client on Debian's shim" echoes_by_rdma ours socat_server Debian echo_client
-check "socat receives from socat on Debian's shim" receives_from_debian socat -u "TCP-LISTEN:PORT,bind=$host" -
-check "nc receives from socat on Debian's shim" receives_from_debian nc -n -d -l "$host" PORT
+check "socat receives from a client on Debian's shim" receives_from_debian socat -u "TCP-LISTEN:PORT,bind=$host" -
+check "nc receives from a client on Debian's shim" receives_from_debian nc -n -d -l "$host" PORT
 for client in echo_client nonblocking_client; do
 	check "$client falls back to a TCP server" falls_back "$client"
 	check "$client is refused where nothing listens" is_refused "$client"

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * Usage: echo serve|fork|ask|ask-nonblocking ADDRESS PORT
+ * Usage: echo serve|fork|tell|ask|ask-nonblocking ADDRESS PORT
  *
  * An echo server for one client, or with a child for each; and a client that sends its input in
- * pieces and prints the answers. It keeps to the few calls that upstream's shim knows.
+ * pieces and, if it asks, prints the answers. It keeps to the few calls that upstream's shim knows.
  */
 #include <arpa/inet.h>
 #include <errno.h>
@@ -75,24 +75,31 @@ static void ask(int fd)
 	need(close(fd));
 }
 
+static void tell(int fd)
+{
+	for (size_t size; (size = need(read(STDIN_FILENO, piece, sizeof(piece))));)
+		write_all(fd, size);
+	need(close(fd));
+}
+
 int main(int argc, char **argv)
 {
 	struct sockaddr_in address = { .sin_family = AF_INET };
 
 	if (argc != 4 || inet_pton(AF_INET, argv[2], &address.sin_addr) != 1)
-		errx(2, "usage: echo serve|fork|ask|ask-nonblocking ADDRESS PORT");
+		errx(2, "usage: echo serve|fork|tell|ask|ask-nonblocking ADDRESS PORT");
 	address.sin_port = htons((uint16_t)strtoul(argv[3], NULL, 10));
 
 	int fd = need(socket(AF_INET, SOCK_STREAM, 0));
 
-	if (argv[1][0] != 'a') {
+	if (argv[1][0] == 's' || argv[1][0] == 'f') {
 		serve(fd, &address, argv[1][0] == 'f');
 		return 0;
 	}
-	if (strcmp(argv[1], "ask") == 0)
+	if (strcmp(argv[1], "ask-nonblocking") != 0)
 		need(connect(fd, (struct sockaddr *)&address, sizeof(address)));
 	else
 		connect_without_blocking(fd, &address);
-	ask(fd);
+	(argv[1][0] == 't' ? tell : ask)(fd);
 	return 0;
 }
