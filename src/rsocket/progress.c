@@ -16,13 +16,21 @@
 /* Timers get a turn of this many, so that a task that keeps coming due cannot starve the events. */
 #define TASKS_AT_ONCE 64
 
+/* A channel from before a change of credentials. Closing it would end the connections that it has.
+ */
+struct refused {
+	struct refused *next;
+	struct rdma_event_channel *channel;
+};
+
 struct progress {
 	pthread_mutex_t lock;
 	struct heap_node *timers;
 	int64_t waking_at; /* DEADLINE_NOW while the thread is awake. */
 	int epoll;
 	int bell;
-	pthread_mutex_t channel_lock; /* Guards the next two. */
+	pthread_mutex_t channel_lock; /* Guards the next three. */
+	struct refused *refused;
 	struct rdma_event_channel *channel;
 	atomic_int channel_fd; /* The one that .epoll watches, or -1. */
 	atomic_bool started;
@@ -116,7 +124,6 @@ static int watch_channel(void)
 	return result;
 }
 
-/* A refused channel stays open, because closing it would end the connections that it has. */
 static int open_channel(void)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
@@ -141,13 +148,29 @@ static int join_channel(struct rdma_cm_id **id, struct task *task, enum rdma_por
 	return progress.channel->fd == progress.channel_fd ? 0 : watch_channel();
 }
 
+static int replace_channel(void)
+{
+	struct rdma_event_channel *old = progress.channel;
+	struct refused *refused = malloc(sizeof(*refused));
+	int result =
+		refused ? open_channel() : fail(ENOMEM, "cannot replace the rsockets' channel");
+
+	if (!refused || progress.channel == old) {
+		free(refused);
+		return result;
+	}
+	*refused = (struct refused){ progress.refused, old };
+	progress.refused = refused;
+	return result;
+}
+
 static int join_usable_channel(struct rdma_cm_id **id, struct task *task,
 			       enum rdma_port_space space)
 {
 	SCOPED_LOCK(&progress.channel_lock);
 	int result = join_channel(id, task, space);
 
-	return result == -EACCES ? open_channel() ?: join_channel(id, task, space) : result;
+	return result == -EACCES ? replace_channel() ?: join_channel(id, task, space) : result;
 }
 
 int progress_create_id(struct task *task, enum rdma_port_space space, struct rdma_cm_id **id)
@@ -293,6 +316,10 @@ static void close_descriptors(void)
 	kernel_close(progress.bell);
 	if (progress.channel)
 		rdma_destroy_event_channel(progress.channel);
+	for (struct refused *refused; (refused = progress.refused); free(refused)) {
+		rdma_destroy_event_channel(refused->channel);
+		progress.refused = refused->next;
+	}
 	progress.epoll = -1;
 	progress.bell = -1;
 	progress.channel = NULL;
