@@ -7,7 +7,8 @@
 perftest() {
 	new_port
 	serve hosted "$1" -R -F -p "$port" -s 4096 -n 20
-	launch client hosted "$1" -R -F -p "$port" -s 4096 -n 20 "$address"
+	SERVER_TRACE=$scratch/server-trace.out with_pauses hosted \
+		launch client hosted "$1" -R -F -p "$port" -s 4096 -n 20 "$address"
 	conclude client server
 	expect_output client '^ *4096 +20 +[0-9.]+'
 }
