@@ -188,6 +188,7 @@ EXPORT int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not see that WAIT() cleans up.
 EXPORT int select(int count, fd_set *reading, fd_set *writing, fd_set *urgent,
 		  struct timeval *timeout)
 {
@@ -210,6 +211,7 @@ EXPORT int pselect(int count, fd_set *reading, fd_set *writing, fd_set *urgent,
 	return OURS(select_wait(count, sets,
 				&(struct poll_terms){ deadline_of(timeout), mask, resolve }));
 }
+// NOLINTEND(clang-analyzer-unix.Malloc)
 
 EXPORT int epoll_create1(int flags)
 {
