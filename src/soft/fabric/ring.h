@@ -33,7 +33,7 @@
 enum wake {
 	WAKE_NEVER,
 	WAKE_IF_ASLEEP,
-	WAKE_IF_ANY_ARMED = 1022,
+	WAKE_IF_ANY_ARMED = 8190, /* Queues beyond this many share a value, and wake each other. */
 	WAKE_ALWAYS,
 };
 
