@@ -69,7 +69,7 @@ static void print_rate(int64_t began)
 	printf("%.1f\n", (double)count * NS_PER_S / (double)(clock_now() - began));
 }
 
-/* rdma_cm, with events read from one channel as a server with many clients would. */
+/* rdma_cm, with one channel and one completion queue for all connections. */
 
 static struct rdma_cm_id *await(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
 {
@@ -87,7 +87,15 @@ static struct rdma_cm_id *await(struct rdma_event_channel *channel, enum rdma_cm
 
 static void create_qp(struct rdma_cm_id *id)
 {
-	struct ibv_qp_init_attr attributes = { .qp_type = IBV_QPT_RC, .cap = { 1, 1, 1, 1, 0 } };
+	static struct ibv_cq *cq;
+
+	cq = cq ?: ibv_create_cq(id->verbs, 16, NULL, NULL, 0);
+	if (!cq)
+		die_errno("cannot create a completion queue");
+
+	struct ibv_qp_init_attr attributes = {
+		.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = { 1, 1, 1, 1, 0 }
+	};
 
 	MUST(rdma_create_qp(id, NULL, &attributes));
 }
