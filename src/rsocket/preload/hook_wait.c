@@ -275,7 +275,7 @@ static int wait_on_set(int fd, struct epoll_event *events, int room, int64_t dea
 		ON_EXIT(shim_put, &set);
 		if (set)
 			return OURS(set->ops->kind == FILE_EPOLL
-					    ? epoll_set_wait(set, events, room, deadline, mask)
+					    ? sets_wait(set, events, room, deadline, mask)
 					    : -EINVAL);
 
 		int timeout = deadline_left_ms(deadline);

@@ -409,12 +409,18 @@ static uint32_t readiness(struct detour *detour)
 	       (move->error ? POLLERR : 0);
 }
 
+/* Bytes of the leg count only once the TCP bytes before them have all arrived. */
 static size_t unread(struct detour *detour)
 {
 	struct move *move = &detour->move;
 
-	return move_unread(move) +
-	       (move_receives_by_tcp(move) ? (size_t)tcp_queued(detour, SIOCINQ) : 0);
+	if (!move_receives_by_tcp(move))
+		return move_unread(move);
+
+	size_t queued = (size_t)tcp_queued(detour, SIOCINQ);
+	bool gap = move->rx.tcp_read + queued < move->notes[NOTE_START].count;
+
+	return queued + (gap ? 0 : move_unread(move));
 }
 
 /* News comes by two roads, and some of it is only ours. An edge is a change that the program can

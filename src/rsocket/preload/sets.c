@@ -15,6 +15,10 @@ struct kernel_set {
 
 static atomic_bool any_wrapped;
 
+/* While a member changes hands it is in both places, so that no wait can miss it. */
+static atomic_uint changes_begun;
+static atomic_uint changes_ended;
+
 static struct kernel_set *set_of(struct file *file)
 {
 	return container_of(file, struct kernel_set, file);
@@ -77,6 +81,29 @@ struct file *sets_engine(struct file *file)
 bool sets_any_wrapped(void)
 {
 	return any_wrapped;
+}
+
+int sets_wait(struct file *engine, struct epoll_event *events, int room, int64_t deadline,
+	      const sigset_t *mask)
+{
+	unsigned int ended = changes_ended;
+	int count = epoll_set_wait(engine, events, room, deadline, mask);
+	int kept = 0;
+
+	if (likely(changes_begun == ended) || count < 0)
+		return count;
+	/* A program may take a second report as a promise of more data. */
+	for (int i = 0; i < count; i++) {
+		int first = 0;
+
+		while (first < kept && events[first].data.u64 != events[i].data.u64)
+			first++;
+		if (first == kept)
+			events[kept++] = events[i];
+		else
+			events[first].events |= events[i].events;
+	}
+	return kept;
 }
 
 void sets_retire(int fd)
@@ -162,15 +189,18 @@ static struct registration *find_free(struct conn *conn)
 
 static int adopt(struct kernel_set *set, struct registration *registration, struct file *link)
 {
+	changes_begun++;
+
 	int result = wrap(set, registration->set_fd)
 			     ?: epoll_set_control_file(set->engine, EPOLL_CTL_ADD, link,
 						       registration->fd, &registration->event);
 
-	if (result < 0)
-		return result;
-	registration->adopted = true;
-	kernel(epoll_ctl, registration->set_fd, EPOLL_CTL_DEL, registration->fd, NULL);
-	return 0;
+	if (result == 0) {
+		registration->adopted = true;
+		kernel(epoll_ctl, registration->set_fd, EPOLL_CTL_DEL, registration->fd, NULL);
+	}
+	changes_ended++;
+	return result;
 }
 
 static int control(struct kernel_set *set, struct registration wanted, int operation,

@@ -13,6 +13,9 @@ void sets_track(int fd);
 
 /* A reference to what serves the set @file now that a member has moved; else NULL. */
 struct file *sets_engine(struct file *file);
+/* epoll_set_wait(), but a member that moves meanwhile is reported only once. */
+int sets_wait(struct file *engine, struct epoll_event *events, int room, int64_t deadline,
+	      const sigset_t *mask);
 /* Could a bare kernel wait return one of our own events? */
 bool sets_any_wrapped(void);
 
