@@ -134,10 +134,13 @@ wait_for() {
 	wait_until tap_met_or_exited "$@"
 }
 
-# Sets $port to one below the ephemeral range that no TCP socket listens on.
+# Sets $port to one that no TCP socket has, in any state.
 new_port() {
+	local pattern
+
 	port=$((10000 + SRANDOM % 20000))
-	! tcp_listens "$port" || new_port
+	printf -v pattern ':%04X ' "$port"
+	! grep -qs "$pattern" /proc/net/tcp /proc/net/tcp6 || new_port
 }
 
 # Conditions, for wait_until and wait_for.

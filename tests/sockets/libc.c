@@ -48,11 +48,21 @@ END_TEST
 START_TEST(new_socket_takes_the_lowest_number_and_looks_like_one)
 {
 	struct pair pair = used_pair();
-	int hole = must(open("/dev/null", O_RDONLY));
 	struct stat status;
 
-	close(hole);
-	must_return(stream_socket(), hole);
+	/* While a connection moves, the shim's thread may fill the hole first, or make a lower one.
+	 */
+	for (int64_t since = now_ms();; keep_waiting(since, "a socket to take the lowest number")) {
+		int hole = must(open("/dev/null", O_RDONLY));
+
+		close(hole);
+
+		int fd = stream_socket();
+
+		must(close(fd));
+		if (fd == hole)
+			break;
+	}
 	must(fstat(pair.client, &status));
 	ck_assert(S_ISSOCK(status.st_mode));
 	must_fail(lseek(pair.client, 0, SEEK_CUR), ESPIPE);
