@@ -56,7 +56,9 @@ START_TEST(idle_connection_holds_few_descriptors)
 	int set = new_epoll();
 	int before = 0;
 
-	/* The first round also opens what all connections share. */
+	/* A poll that sleeps opens a descriptor that later polls share, and the first round the
+	 * rest. */
+	ck_assert(stays_quiet(listener, POLLIN));
 	for (int i = 0; i < 2 * PAIRS; i++) {
 		if (i == PAIRS)
 			before = open_descriptors();
