@@ -31,12 +31,17 @@ soft_environment = {
 }
 
 # Tests on the host and on the soft device go to Meson. All go to the manifest that scripts/test
-# reads, where a line is: name, place, builds, time limit and the command's words, with tabs between.
+# reads, where a line is: name, place, builds, time limit (0: not run), time limit under --long, and
+# the command's words, with tabs between.
 manifest = []
 foreach entry : tests
   program = entry['program'].full_path()
   arguments = entry.get('args', [])
   time_limit = entry.get('timeout', 300)
+  long_limit = entry.get('long', time_limit)
+  if entry.get('only_long', false)
+    time_limit = 0
+  endif
 
   builds = ['plain']
   if entry.get('sanitize', not program.endswith('.sh'))
@@ -48,7 +53,7 @@ foreach entry : tests
 
   places = {'host': ['host'], 'guest': ['guest'], 'device': entry.get('devices', all_devices)}
   foreach place : places[entry['kind']]
-    fields = [entry['name'], place, ','.join(builds), time_limit.to_string(), program]
+    fields = [entry['name'], place, ','.join(builds), f'@time_limit@', f'@long_limit@', program]
     manifest += '\t'.join(fields + arguments)
   endforeach
 
@@ -57,7 +62,7 @@ foreach entry : tests
     'soft' in places[entry['kind']]
     and (get_option('b_sanitize') == 'none' or not program.endswith('.sh'))
   )
-  if entry['kind'] == 'host' or on_soft
+  if time_limit > 0 and (entry['kind'] == 'host' or on_soft)
     variables = {'TEST_SOURCE': meson.project_source_root(), 'TEST_BUILD': meson.project_build_root()}
     if on_soft
       variables += soft_environment + {'HAWSER_SOFT_FABRIC': 'test-' + entry['name']}

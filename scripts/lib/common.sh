@@ -59,12 +59,12 @@ install_packages() {
 	((status == 0)) || die "cannot install ${missing[*]}"
 }
 
-# build_directory plain|asan|tsan
+# build_directory plain|asan|tsan|coverage
 build_directory() {
 	if [[ $1 == plain ]]; then echo "$root/build"; else echo "$root/build-$1"; fi
 }
 
-# configure plain|asan|tsan: prepares that build's directory, with warnings as errors.
+# configure KIND: prepares that build's directory, with warnings as errors.
 configure() {
 	local directory options=(-Dwerror=true -Dauto_features=enabled) output
 
@@ -72,6 +72,7 @@ configure() {
 	case $1 in
 	asan) options+=("-Db_sanitize=address,undefined" -Doptimization=1 -Db_lundef=false) ;;
 	tsan) options+=(-Db_sanitize=thread -Doptimization=1 -Db_lundef=false) ;;
+	coverage) options+=(-Db_coverage=true -Doptimization=0 -Dc_args=-fprofile-update=atomic) ;;
 	esac
 	if [[ -e $directory/build.ninja ]]; then
 		! grep -qs -e ' -Werror ' "$directory/compile_commands.json" || return 0
@@ -80,7 +81,7 @@ configure() {
 	output=$(meson setup "${options[@]}" "$directory" "$root" 2>&1) || die "$output"
 }
 
-# build plain|asan|tsan [TARGET...]
+# build KIND [TARGET...]
 build() {
 	local output
 
