@@ -28,5 +28,10 @@ public_inc = include_directories('include')
 
 subdir('src')
 subdir('tools')
-subdir('bench')
-subdir('tests')
+meson.override_find_program('hawser', hawser)
+
+tests_wanted = get_option('tests').disable_auto_if(meson.is_subproject() or meson.is_cross_build())
+if dependency('check', required: tests_wanted).found()
+  subdir('bench')
+  subdir('tests')
+endif

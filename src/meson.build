@@ -8,11 +8,12 @@ subdir('soft')
 # That of the librdmacm release whose interface this is, for programs that test for a feature by it.
 interface_version = '1.5.65'
 version_map = files('librdmacm.map')
+netlink_dep = dependency('libnl-3.0')
 
 librdmacm = shared_library(
   'rdmacm',
   cma_sources + rsocket_sources,
-  dependencies: [util_dep, ibverbs_dep, dependency('libnl-3.0')],
+  dependencies: [util_dep, ibverbs_dep, netlink_dep],
   gnu_symbol_visibility: 'hidden',
   # Fork handlers and threads would outlive a dlclose().
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'librdmacm.map', '-Wl,-z,nodelete'],
@@ -27,6 +28,48 @@ librdmacm_dep = declare_dependency(
   dependencies: ibverbs_dep,
 )
 
+# The shared library is built in any case, since `hawser run` and the shim load it.
+if get_option('default_library') != 'shared'
+  # Visibility means nothing in an archive. So the parts are linked into one object, whose hidden
+  # names are then made local. That takes machine code, not the input of link-time optimisation.
+  parts = static_library(
+    'rdmacm-parts',
+    cma_sources + rsocket_sources + util_sources,
+    c_args: '-fno-lto',
+    include_directories: [public_inc, src_inc],
+    dependencies: [ibverbs_dep, netlink_dep, threads_dep],
+    gnu_symbol_visibility: 'hidden',
+  )
+  joined = custom_target(
+    input: parts,
+    output: 'rdmacm-joined.o',
+    command: [
+      cc.cmd_array(),
+      get_option('c_args'),
+      ['-r', '-nostdlib', '-o', '@OUTPUT@', '-Wl,--whole-archive', '@INPUT@'],
+    ],
+  )
+  # In a section group, i386's thunks would give way to the program's, which are then out of reach.
+  sealed = custom_target(
+    input: joined,
+    output: 'rdmacm.o',
+    command: [find_program('objcopy'), '--localize-hidden', '--remove-section=.group', '@INPUT@', '@OUTPUT@'],
+  )
+  librdmacm_static_dep = declare_dependency(
+    link_with: static_library('rdmacm', sealed, install: true),
+    include_directories: public_inc,
+    dependencies: [ibverbs_dep, netlink_dep, threads_dep],
+  )
+endif
+
+meson.override_dependency(
+  'librdmacm',
+  declare_dependency(
+    dependencies: get_option('default_library') == 'static' ? librdmacm_static_dep : librdmacm_dep,
+    version: interface_version + '.0',
+  ),
+)
+
 install_subdir('../include', install_dir: get_option('includedir'), strip_directory: true)
 
 import('pkgconfig').generate(
@@ -35,7 +78,8 @@ import('pkgconfig').generate(
   version: interface_version + '.0',
   libraries: ['-L${libdir}', '-lrdmacm'],
   requires: ibverbs_dep,
-  requires_private: 'libnl-3.0',
+  requires_private: netlink_dep,
+  libraries_private: threads_dep,
   variables: {'hawser_version': meson.project_version()},
 )
 subdir('rsocket/preload')

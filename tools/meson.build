@@ -66,8 +66,11 @@ rsocket_tools = {
   'udpong': files('sockets/udpong.c'),
 }
 
+# Every installed program, for the manual.
+programs = []
+
 foreach name, sources : rsocket_tools
-  executable(
+  programs += executable(
     name,
     sources,
     dependencies: rsocket_tools_dep,
@@ -77,7 +80,7 @@ foreach name, sources : rsocket_tools
 endforeach
 
 foreach name, sources : classic_tools
-  executable(name, sources, dependencies: tools_dep, install: true, install_rpath: tools_rpath)
+  programs += executable(name, sources, dependencies: tools_dep, install: true, install_rpath: tools_rpath)
 endforeach
 
 mad_deps = [
@@ -122,6 +125,7 @@ hawser = executable(
   install: true,
   install_rpath: tools_rpath,
 )
+programs += hawser
 
 install_data(
   'hawser/completion.bash',

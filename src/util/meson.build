@@ -1,6 +1,8 @@
+util_sources = files('log.c', 'parse.c', 'settings.c', 'sockaddr.c')
+
 libutil = static_library(
   'hawser-util',
-  files('log.c', 'parse.c', 'settings.c', 'sockaddr.c'),
+  util_sources,
   include_directories: [public_inc, src_inc],
   dependencies: threads_dep,
   gnu_symbol_visibility: 'hidden',
