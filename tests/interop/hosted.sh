@@ -47,6 +47,7 @@ ucx_connects() {
 
 # dtest exits with 0 whatever happens. Its ends first meet at a fixed TCP port.
 dtest_passes() {
+	local -x LD_PRELOAD="$TEST_BUILD/tests/interop/libno_unload.so ${LD_PRELOAD-}"
 	export DAT_OVERRIDE=$scratch/dat.conf
 	echo "cm u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 \"$TEST_NETDEV 0\" \"\"" >"$DAT_OVERRIDE"
 	launch server hosted dtest -P cm -b 4096 -s

@@ -1,4 +1,5 @@
 shared_module('pauses', 'pauses.c', include_directories: public_inc)
+shared_module('no_unload', 'no_unload.c', include_directories: src_inc)
 
 foreach name : ['tools', 'hosted']
   tests += {
