@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <paths.h>
 #include <rdma/rdma_cma.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -92,13 +93,37 @@ static bool look_in(const char *folder, const struct library *library, char foun
 	return present;
 }
 
+static void find_home(char home[static PATH_MAX])
+{
+	if (!realpath("/proc/self/exe", home))
+		die_errno("cannot tell where this program is");
+	*strrchr(home, '/') = '\0';
+}
+
+/* Hawser's programs may be installed off the PATH. They come last, so as to hide nobody else's. */
+static void offer_programs(void)
+{
+	const char *old = getenv("PATH") ?: _PATH_DEFPATH;
+	char home[PATH_MAX];
+
+	find_home(home);
+
+	char *list = format(":%s:", old);
+	char *item = format(":%s:", home);
+	char *value = format("%s:%s", old, home);
+
+	if (!strchr(home, ':') && !strstr(list, item))
+		set_variable("PATH", value);
+	free(value);
+	free(item);
+	free(list);
+}
+
 static void find_folder(const struct library *library, char found[static PATH_MAX])
 {
 	char home[PATH_MAX];
 
-	if (!realpath("/proc/self/exe", home))
-		die_errno("cannot tell where this program is");
-	*strrchr(home, '/') = '\0';
+	find_home(home);
 
 	char *built = format("%s/%s", home, library->built);
 	char *installed = format("%s/%s/%s", LIBDIR_FROM_BINDIR[0] == '/' ? "" : home,
@@ -242,6 +267,7 @@ int command_run(int argc, char **argv)
 				"HAWSER_SOFT_FAULTS has no effect on a kernel device; try --device soft");
 	}
 	put_shim_first(sockets);
+	offer_programs();
 	/* AddressSanitizer wants to be loaded first, though what we put before it passes calls on.
 	 */
 	prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
