@@ -47,6 +47,8 @@ struct sockaddr_ib {
  * @a: the GID
  *
  * Return: 1 if it is, else 0.
+ *
+ * See also: ib_addr_loopback(), ib_addr_cmp()
  */
 static inline int ib_addr_any(const struct ib_addr *a)
 {
@@ -71,6 +73,8 @@ static inline int ib_addr_loopback(const struct ib_addr *a)
  * @w2: its second half
  * @w3: the first half of the interface id
  * @w4: its second half
+ *
+ * See also: ib_addr_cmp()
  */
 static inline void ib_addr_set(struct ib_addr *addr, __be32 w1, __be32 w2, __be32 w3, __be32 w4)
 {

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What Hawser adds to librdmacm's interface. A program that must also load on the original library
- * can look these up with dlsym(): hawser_version is there only if the library is Hawser.
+ * What Hawser adds to librdmacm's interface.
+ *
+ * A program that must also load on the original library can look up the hawser_ calls with
+ * dlsym(3): hawser_version is there only if the library is Hawser.
  */
 #ifndef RDMA_HAWSER_H
 #define RDMA_HAWSER_H
@@ -22,6 +24,8 @@ extern "C" {
  * hawser_version() - name the release of the library that is loaded
  *
  * Return: a constant string, such as "1.0.0".
+ *
+ * See also: hawser_check_version(), hawser-info(1)
  */
 const char *hawser_version(void);
 
@@ -52,8 +56,11 @@ struct hawser_capabilities {
  * hawser_get_capabilities() - ask what the kernel's connection manager can do
  * @capabilities: the caller's, with its size set; receives the answer
  *
- * Return: 0, or -1 with errno: EINVAL if the size is too small, and the errors of
- * rdma_create_event_channel().
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: The size is too small.
+ * - Those of rdma_create_event_channel().
  */
 int hawser_get_capabilities(struct hawser_capabilities *capabilities);
 
@@ -67,8 +74,12 @@ int hawser_get_capabilities(struct hawser_capabilities *capabilities);
  *
  * Return: 0 if the device is usable. Else a positive errno for the cause: ENOENT for a missing
  * node, EACCES for a node that may not be opened, ENOPKG for a missing provider, ENODEV if the
- * kernel offers no verbs for it, EMFILE. -1 with errno if there is no answer: ENODEV for an unknown
- * name.
+ * kernel offers no verbs for it, EMFILE. -1 with errno if there is no answer.
+ *
+ * Errors:
+ * - ENODEV: No device has that name.
+ *
+ * See also: hawser-doctor(1)
  */
 int hawser_device_problem(const char *name, char *text, size_t size);
 
@@ -92,7 +103,12 @@ typedef void hawser_log_callback(void *context, enum hawser_log_level level, con
  * The callback runs on whichever thread has something to say, with the library's locks held, so it
  * must not call the library. A message that is under way may still reach the former callback.
  *
- * Return: 0, or -1 with errno EINVAL for an unknown level.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @level is unknown.
+ *
+ * See also: hawser-settings(7)
  */
 int hawser_set_log_callback(hawser_log_callback *callback, void *context,
 			    enum hawser_log_level level);

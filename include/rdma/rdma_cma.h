@@ -227,8 +227,11 @@ enum {
  * and outlive the array. Once a device is removed and its ids are destroyed, verbs calls on its
  * context fail, but the pointer stays valid.
  *
- * Return: a NULL-terminated array for rdma_free_devices(), or NULL with errno: ENODEV if no device
- * is usable, EMFILE if descriptors have run out.
+ * Return: a NULL-terminated array for rdma_free_devices(), or NULL with errno.
+ *
+ * Errors:
+ * - ENODEV: No device is usable. hawser_device_problem() tells why.
+ * - EMFILE: Descriptors have run out.
  */
 struct ibv_context **rdma_get_devices(int *num_devices);
 
@@ -243,11 +246,16 @@ void rdma_free_devices(struct ibv_context **list);
 /**
  * rdma_create_event_channel() - open a queue for the events of any number of ids
  *
- * It takes one descriptor, which closes on exec.
+ * It takes one descriptor, which closes on exec. Give the channel to rdma_create_id(), and read it
+ * with rdma_get_cm_event(). channel->fd can be watched with poll(2) or epoll(7).
  *
- * Return: a channel for rdma_destroy_event_channel(), or NULL with errno: ENODEV if there is no
- * RDMA device, or the node of the kernel's connection manager is missing or may not be opened;
- * EPERM if the kernel's ABI is unknown; EMFILE if descriptors have run out.
+ * Return: a channel for rdma_destroy_event_channel(), or NULL with errno.
+ *
+ * Errors:
+ * - ENODEV: There is no RDMA device, or the node of the kernel's connection manager is missing or
+ *   may not be opened. hawser-doctor(1) tells which.
+ * - EPERM: The kernel's ABI is unknown.
+ * - EMFILE: Descriptors have run out.
  */
 struct rdma_event_channel *rdma_create_event_channel(void);
 
@@ -267,10 +275,14 @@ void rdma_destroy_event_channel(struct rdma_event_channel *channel);
  * @ps: its port space; RDMA_PS_UDP and RDMA_PS_IPOIB are for UD QPs, the others for RC
  *
  * After a fork, or after a change of credentials if it has no ids, @channel is opened anew, and its
- * fd changes.
+ * fd changes. A server goes on with rdma_bind_addr() and rdma_listen(), a client with
+ * rdma_resolve_addr().
  *
- * Return: 0, or -1 with errno: EINVAL for an unknown port space and, without @channel, the errors
- * of rdma_create_event_channel().
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @ps is no port space.
+ * - Without @channel, those of rdma_create_event_channel().
  */
 int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
 		   enum rdma_port_space ps);
@@ -283,7 +295,12 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
  * and after three seconds the log names those that are not. The QP and the SRQ are not touched:
  * destroy them first. In a child of fork, this frees the child's copy and nothing else.
  *
- * Return: 0, or -1 with errno EINVAL if @id is NULL.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @id is NULL.
+ *
+ * See also: rdma_ack_cm_event(), rdma_destroy_qp(), rdma_destroy_ep()
  */
 int rdma_destroy_id(struct rdma_cm_id *id);
 
@@ -295,7 +312,13 @@ int rdma_destroy_id(struct rdma_cm_id *id);
  * The call waits until the events already read for @id are acknowledged. A synchronous id gives up
  * id->event and its own channel.
  *
- * Return: 0, or -1 with errno: EINVAL if @channel is NULL and @id is synchronous already, EMFILE.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @channel is NULL, and @id is synchronous already.
+ * - EMFILE: There is no descriptor for the id's own channel.
+ *
+ * See also: rdma_create_event_channel(), rdma_ack_cm_event()
  */
 int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel);
 
@@ -311,7 +334,13 @@ int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel);
  * resolving the route or listening. RDMA_OPTION_IB_PATH queues RDMA_CM_EVENT_ROUTE_RESOLVED, and
  * does not wait for it even on a synchronous id.
  *
- * Return: 0, or -1 with errno: ENOSYS for an unknown option, EINVAL for a wrong size.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - ENOSYS: The option is unknown.
+ * - EINVAL: @optlen is not the option's size.
+ *
+ * See also: rdma_bind_addr(), rdma_resolve_route()
  */
 int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, size_t optlen);
 
@@ -321,11 +350,16 @@ int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
  * @addr: an AF_INET, AF_INET6 or AF_IB address, which is copied; port 0 picks a free port
  *
  * The address of an interface also gives the id its device. A wildcard or loopback address leaves
- * id->verbs NULL.
+ * id->verbs NULL. rdma_get_src_port() tells which port was picked.
  *
- * Return: 0, or -1 with errno: EADDRINUSE, EADDRNOTAVAIL if the address is not this machine's,
- * ENODEV if no usable RDMA device serves it, EACCES for a privileged port, EINVAL for another
- * family.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EADDRINUSE: Another id has the port.
+ * - EADDRNOTAVAIL: The address is not this machine's.
+ * - ENODEV: No usable RDMA device serves the address.
+ * - EACCES: The port is privileged.
+ * - EINVAL: The address is of another family.
  */
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr);
 
@@ -336,10 +370,16 @@ int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr);
  * @dst_addr: the destination, with its port
  * @timeout_ms: how long to try
  *
- * Both addresses are copied. RDMA_CM_EVENT_ADDR_RESOLVED or RDMA_CM_EVENT_ADDR_ERROR follows.
+ * Both addresses are copied. RDMA_CM_EVENT_ADDR_RESOLVED or RDMA_CM_EVENT_ADDR_ERROR follows. After
+ * the first, the id has its device in id->verbs, and is ready for rdma_create_qp() and
+ * rdma_resolve_route().
  *
- * Return: 0, or -1 with errno: the errors of rdma_bind_addr() and, on a synchronous id, the event's
- * status, such as ENODEV, ENETUNREACH or ETIMEDOUT.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - ENODEV, ENETUNREACH, ETIMEDOUT: On a synchronous id, the event's status: no device, no route,
+ *   or no answer.
+ * - Those of rdma_bind_addr().
  */
 int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
 		      int timeout_ms);
@@ -350,10 +390,13 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct s
  * @timeout_ms: how long to try; more than 0
  *
  * RDMA_CM_EVENT_ROUTE_RESOLVED or RDMA_CM_EVENT_ROUTE_ERROR follows. The paths are then in
- * id->route, which owns them.
+ * id->route, which owns them. The next step is rdma_connect().
  *
- * Return: 0, or -1 with errno: EINVAL before the address is resolved and, on a synchronous id, the
- * event's status.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: The address is not resolved yet.
+ * - On a synchronous id, the event's status.
  */
 int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms);
 
@@ -367,9 +410,12 @@ int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms);
  * with a completion channel and with @id as its context, and stores both in @id. Receives may be
  * posted at once; a UD QP can send at once too. The QP is id->qp, until rdma_destroy_qp().
  *
- * Return: 0, or -1 with errno: EINVAL if @id has a QP or no device, or if @pd or a completion queue
- * does not fit it; the errors of ibv_create_qp(), where ENOMEM often means a low limit on locked
- * memory.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @id has a QP or no device, or @pd or a completion queue does not fit it.
+ * - ENOMEM: Often, the limit on locked memory is too low.
+ * - Those of ibv_create_qp().
  */
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr);
 
@@ -381,7 +427,10 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
  * The protection domain defaults to id->pd, and an XRC domain to one that the device's ids share.
  * The QP is id->qp, until rdma_destroy_qp().
  *
- * Return: 0, or -1 with errno, as rdma_create_qp().
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - Those of rdma_create_qp().
  */
 int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr);
 
@@ -402,7 +451,12 @@ void rdma_destroy_qp(struct rdma_cm_id *id);
  *
  * IBV_QPS_RTR and IBV_QPS_RTS can be asked for once the peer's request or response has arrived.
  *
- * Return: 0, or -1 with errno: EINVAL if it is too early for that state.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: It is too early for that state.
+ *
+ * See also: rdma_establish(), rdma_accept()
  */
 int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask);
 
@@ -412,9 +466,14 @@ int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *q
  * @backlog: how many requests may wait unread; 0 for the kernel's limit
  *
  * Each request comes as RDMA_CM_EVENT_CONNECT_REQUEST with a new id, which has the listener's
- * channel and context, and which the application must destroy.
+ * channel and context, and which the application must destroy. Answer it with rdma_accept() or
+ * rdma_reject(). Requests come from rdma_get_cm_event() or, on a synchronous listener, from
+ * rdma_get_request().
  *
- * Return: 0, or -1 with errno: EADDRINUSE if another id listens there.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EADDRINUSE: Another id listens there.
  */
 int rdma_listen(struct rdma_cm_id *id, int backlog);
 
@@ -427,8 +486,17 @@ int rdma_listen(struct rdma_cm_id *id, int backlog);
  * id->event, and counts as the listener's unacknowledged event until the id is accepted or
  * destroyed.
  *
- * Return: 0, or -1 with errno: EINVAL if @listen is no synchronous listener, EINTR, EAGAIN if its
- * channel does not block, EMFILE, ENODEV if its device was removed, the errors of rdma_create_qp().
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @listen is no synchronous listener.
+ * - EINTR: A signal came first.
+ * - EAGAIN: No request waits, and the listener's channel does not block.
+ * - EMFILE: There is no descriptor for the new id's channel.
+ * - ENODEV: The listener's device was removed.
+ * - Those of rdma_create_qp().
+ *
+ * See also: rdma_accept(), rdma_reject()
  */
 int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id);
 
@@ -439,10 +507,18 @@ int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id);
  *
  * RDMA_CM_EVENT_ESTABLISHED reports success, or RDMA_CM_EVENT_CONNECT_RESPONSE on InfiniBand and
  * RoCE if id->qp is NULL. On a datagram id the call only looks up the peer's QP. InfiniBand and
- * RoCE carry 56 bytes of private data, or 180 for datagram ids; AF_IB adds 36 to each.
+ * RoCE carry 56 bytes of private data, or 180 for datagram ids; AF_IB adds 36 to each. Failure
+ * comes as RDMA_CM_EVENT_REJECTED, RDMA_CM_EVENT_UNREACHABLE or RDMA_CM_EVENT_CONNECT_ERROR. Post
+ * receives before this call, since the peer may send as soon as it has accepted.
  *
- * Return: 0, or -1 with errno: EINVAL for too much private data or a depth beyond the device's;
- * ECONNREFUSED on iWARP or a synchronous id; there also ETIMEDOUT.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: There is too much private data, or a depth is beyond the device's.
+ * - ECONNREFUSED: On iWARP or a synchronous id: the peer refused, or nothing listens there.
+ * - ETIMEDOUT: On iWARP or a synchronous id: no answer came.
+ *
+ * See also: rdma_accept(), rdma_disconnect(), rdma_establish(), rdma_get_cm_event()
  */
 int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param);
 
@@ -453,8 +529,10 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param);
  * Move the QP to IBV_QPS_RTS first. The peer gets RDMA_CM_EVENT_ESTABLISHED; this end gets no
  * event.
  *
- * Return: 0, or -1 with errno: EINVAL if id->qp is set or no response waits, as is always so on
- * iWARP.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: id->qp is set, or no response waits, as is always so on iWARP.
  */
 int rdma_establish(struct rdma_cm_id *id);
 
@@ -464,11 +542,18 @@ int rdma_establish(struct rdma_cm_id *id);
  * @conn_param: copied; NULL, if there is an id->qp, for the depths that the request asks for
  *
  * id->qp becomes ready to send, and RDMA_CM_EVENT_ESTABLISHED follows, except on a datagram id.
- * InfiniBand and RoCE carry 196 bytes of private data, or 136 for datagram ids.
+ * InfiniBand and RoCE carry 196 bytes of private data, or 136 for datagram ids. Make the QP with
+ * rdma_create_qp(), and post receives, before this call.
  *
- * Return: 0, or -1 with errno: EINVAL if no request waits, or for too much private data or a depth
- * beyond the device's, after which the request can still be answered; on a synchronous id,
- * ECONNREFUSED or ETIMEDOUT.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: No request waits; or there is too much private data, or a depth is beyond the device's,
+ *   after which the request can still be answered.
+ * - ECONNREFUSED: On a synchronous id: the peer refused the answer.
+ * - ETIMEDOUT: On a synchronous id: the peer did not finish the handshake.
+ *
+ * See also: rdma_reject(), rdma_disconnect()
  */
 int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param);
 
@@ -481,7 +566,10 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param);
  * The peer gets RDMA_CM_EVENT_REJECTED, with status 28 on InfiniBand and RoCE. A datagram peer gets
  * RDMA_CM_EVENT_UNREACHABLE.
  *
- * Return: 0, or -1 with errno: EINVAL if there is nothing to refuse, or too much private data.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: There is nothing to refuse, or too much private data.
  */
 int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len);
 
@@ -493,7 +581,12 @@ int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private
  *
  * The peer gets RDMA_CM_EVENT_REJECTED with status 35.
  *
- * Return: 0, or -1 with errno, as rdma_reject().
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - Those of rdma_reject().
+ *
+ * See also: rdma_get_remote_ece()
  */
 int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len);
 
@@ -504,7 +597,12 @@ int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data, uint8_t pri
  *
  * The connection then counts as established even if that message was lost.
  *
- * Return: 0, or -1 with errno: EISCONN if it was established already, which is harmless.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EISCONN: It was established already, which is harmless.
+ *
+ * See also: rdma_accept(), ibv_get_async_event()
  */
 int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event);
 
@@ -515,7 +613,12 @@ int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event);
  * Work posted to id->qp is flushed, and both ends get RDMA_CM_EVENT_DISCONNECTED. Both should make
  * this call: on InfiniBand and RoCE, the first end's event waits for the second end's call.
  *
- * Return: 0, or -1 with errno: EINVAL if @id never began to connect.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @id never began to connect.
+ *
+ * See also: rdma_destroy_qp(), rdma_destroy_id()
  */
 int rdma_disconnect(struct rdma_cm_id *id);
 
@@ -524,7 +627,12 @@ int rdma_disconnect(struct rdma_cm_id *id);
  * @id: an id without id->qp, before it connects or accepts
  * @ece: from ibv_query_ece(); copied
  *
- * Return: 0, or -1 with errno: EINVAL if id->qp is set, the vendor is 0, or comp_mask is not.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: id->qp is set, the vendor is 0, or comp_mask is not.
+ *
+ * See also: rdma_get_remote_ece(), rdma_connect(), rdma_accept()
  */
 int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece);
 
@@ -533,7 +641,10 @@ int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece);
  * @id: an id without id->qp
  * @ece: receives them, for ibv_set_ece(); all 0 if none have come
  *
- * Return: 0, or -1 with errno: EINVAL if id->qp is set.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: id->qp is set.
  */
 int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece);
 
@@ -546,8 +657,13 @@ int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece);
  * RDMA_CM_EVENT_MULTICAST_JOIN or RDMA_CM_EVENT_MULTICAST_ERROR follows. Reading the first attaches
  * id->qp, if there is one. The membership ends with rdma_leave_multicast(), or with the id.
  *
- * Return: 0, or -1 with errno: EINVAL for a connected id or one without a device and, on a
- * synchronous id, the event's status.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: The id is for connections, or has no device.
+ * - On a synchronous id, the event's status.
+ *
+ * See also: rdma_post_ud_send(), mckey(1)
  */
 int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context);
 
@@ -559,8 +675,14 @@ int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *cont
  *
  * The QP of a member that only sends is not attached.
  *
- * Return: 0, or -1 with errno: as rdma_join_multicast(); EINVAL for a missing attribute or an
- * unknown flag, ENOTSUP for an unknown attribute or a kernel too old for the flag.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: An attribute is missing, or the flag is unknown.
+ * - ENOTSUP: An attribute is unknown, or the kernel is too old for the flag.
+ * - Those of rdma_join_multicast().
+ *
+ * See also: rdma_leave_multicast()
  */
 int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *mc_join_attr,
 			   void *context);
@@ -572,7 +694,10 @@ int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex
  *
  * id->qp is detached. The call waits until the group's events that were read are acknowledged.
  *
- * Return: 0, or -1 with errno: EADDRNOTAVAIL if @id has not joined that address.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EADDRNOTAVAIL: @id has not joined that address.
  */
 int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr);
 
@@ -585,7 +710,13 @@ int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr);
  * events are read. If that share fails, the event becomes the step's error event, and its status
  * the negative errno. A thread may be cancelled while it waits here.
  *
- * Return: 0, or -1 with errno: EAGAIN if the channel is empty and does not block, EINTR.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EAGAIN: The channel is empty, and does not block.
+ * - EINTR: A signal came first.
+ *
+ * See also: rdma_event_str()
  */
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event);
 
@@ -596,7 +727,10 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
  * An id cannot be destroyed or migrated until each of its events has been through this call. A
  * connection request is an event of the listener.
  *
- * Return: 0, or -1 with errno EINVAL if @event is NULL.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @event is NULL.
  */
 int rdma_ack_cm_event(struct rdma_cm_event *event);
 
@@ -609,7 +743,13 @@ int rdma_ack_cm_event(struct rdma_cm_event *event);
  *
  * The event is read and acknowledged like any other.
  *
- * Return: 0, or -1 with errno: EINVAL for another type, EOPNOTSUPP if the kernel lacks the command.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @event is another type.
+ * - EOPNOTSUPP: The kernel lacks the command; hawser_get_capabilities() tells beforehand.
+ *
+ * See also: rdma_get_cm_event()
  */
 int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
 			uint64_t arg);
@@ -630,14 +770,19 @@ const char *rdma_event_str(enum rdma_cm_event_type event);
  * @res: receives a list for rdma_freeaddrinfo()
  *
  * The address found is the source with RAI_PASSIVE, and otherwise the destination. Without @node
- * and
- * @service, the addresses are those of @hints. With RAI_FAMILY, RAI_NUMERICHOST and AF_IB, @node is
- * a GID. If the ibacm daemon knows a path, the result carries it; trouble with ibacm is never an
- * error. With RAI_SA, @service is an InfiniBand service's name or id, and @node must be NULL.
+ * and @service, the addresses are those of @hints. With RAI_FAMILY, RAI_NUMERICHOST and
+ * AF_IB, @node is a GID. If the ibacm daemon knows a path, the result carries it; trouble with
+ * ibacm is never an error. With RAI_SA, @service is an InfiniBand service's name or id, and @node
+ * must be NULL.
  *
- * Return: 0; or an EAI code of getaddrinfo(3); or -1. errno is set in both cases: ENODEV if there
- * is no RDMA device, EINVAL if there is nothing to look up, ENOENT if a name is unknown, EAGAIN if
- * the resolver did not answer, EOPNOTSUPP for a use of RAI_SA that cannot be served.
+ * Return: 0; or an EAI code of getaddrinfo(3); or -1. errno is set in both cases.
+ *
+ * Errors:
+ * - ENODEV: There is no RDMA device.
+ * - EINVAL: There is nothing to look up.
+ * - ENOENT: A name is unknown.
+ * - EAGAIN: The resolver did not answer.
+ * - EOPNOTSUPP: This use of RAI_SA cannot be served.
  */
 int rdma_getaddrinfo(const char *node, const char *service, const struct rdma_addrinfo *hints,
 		     struct rdma_addrinfo **res);
@@ -659,8 +804,12 @@ void rdma_freeaddrinfo(struct rdma_addrinfo *res);
  * background; the system's resolver runs within this call. The id keeps the result until
  * rdma_query_addrinfo().
  *
- * Return: 0, or -1 with errno: EOPNOTSUPP if the kernel lacks the commands, EBUSY while an earlier
- * result is not collected, and the errno values of rdma_getaddrinfo().
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EOPNOTSUPP: The kernel lacks the commands.
+ * - EBUSY: An earlier result is not collected yet.
+ * - Those of rdma_getaddrinfo().
  */
 int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,
 			  const struct rdma_addrinfo *hints);
@@ -670,7 +819,10 @@ int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *s
  * @id: an id that has had RDMA_CM_EVENT_ADDRINFO_RESOLVED
  * @info: receives the list, which is now the caller's, for rdma_freeaddrinfo()
  *
- * Return: 0, or -1 with errno: ENOENT if no result waits.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - ENOENT: No result waits.
  */
 int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info);
 
@@ -683,9 +835,13 @@ int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info);
  *
  * With RAI_PASSIVE the id is bound, and rdma_get_request() gives each new id a QP made from @pd and
  * a copy of @qp_init_attr. Otherwise address and route are resolved, within two seconds each, and
- * the id gets its QP now.
+ * the id gets its QP now. Go on with rdma_listen() or rdma_connect().
  *
- * Return: 0, or -1 with the errno of the step that failed; nothing is then left to free.
+ * Return: 0, or -1 with errno; nothing is then left to free.
+ *
+ * Errors:
+ * - Those of the step that failed: rdma_create_id(), rdma_bind_addr(), rdma_resolve_addr(),
+ *   rdma_resolve_route() or rdma_create_qp().
  */
 int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, struct ibv_pd *pd,
 		   struct ibv_qp_init_attr *qp_init_attr);
@@ -693,6 +849,9 @@ int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, struct ibv
 /**
  * rdma_destroy_ep() - destroy an id together with its QP and SRQ
  * @id: the id, or NULL
+ *
+ * It does the work of rdma_destroy_qp(), rdma_destroy_srq() and rdma_destroy_id(), and so waits for
+ * events to be acknowledged.
  */
 void rdma_destroy_ep(struct rdma_cm_id *id);
 
@@ -701,6 +860,8 @@ void rdma_destroy_ep(struct rdma_cm_id *id);
  * @id: the id
  *
  * Return: the port in network order, or 0 if it has none yet.
+ *
+ * See also: rdma_get_dst_port(), rdma_get_local_addr()
  */
 __be16 rdma_get_src_port(struct rdma_cm_id *id);
 
@@ -709,6 +870,8 @@ __be16 rdma_get_src_port(struct rdma_cm_id *id);
  * @id: the id
  *
  * Return: the port in network order, or 0 if it has no peer.
+ *
+ * See also: rdma_get_peer_addr()
  */
 __be16 rdma_get_dst_port(struct rdma_cm_id *id);
 
@@ -717,6 +880,8 @@ __be16 rdma_get_dst_port(struct rdma_cm_id *id);
  * @id: the id
  *
  * Return: a pointer into @id. The address is all zeros until the id has one.
+ *
+ * See also: rdma_get_peer_addr()
  */
 static inline struct sockaddr *rdma_get_local_addr(struct rdma_cm_id *id)
 {

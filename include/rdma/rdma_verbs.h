@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Short forms of the common verbs, for an id whose QP the library manages. Unlike libibverbs' own
- * calls, they fail with -1 (or NULL) and errno.
+ * Short forms of the common verbs, for an id whose QP the library manages.
  *
- * A buffer that is posted belongs to the device until its completion is polled, unless it is sent
- * with IBV_SEND_INLINE. Each @context comes back as the completion's wr_id.
+ * Unlike libibverbs' own calls, those of this header fail with -1 (or NULL) and errno. A buffer
+ * that is posted belongs to the device until its completion is polled, unless it is sent with
+ * IBV_SEND_INLINE. Its context comes back as the completion's wr_id.
  */
 #ifndef RDMA_VERBS_H
 #define RDMA_VERBS_H
@@ -28,8 +28,13 @@ extern "C" {
  * The queue is id->srq, until rdma_destroy_srq(). A QP made for @id afterwards uses it. On an
  * IBV_QPT_XRC_RECV id it is an XRC queue, with a completion queue in id->recv_cq.
  *
- * Return: 0, or -1 with errno: EINVAL if @id has an SRQ or no device, or if @pd does not fit it;
- * the errors of ibv_create_srq().
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @id has an SRQ or no device, or @pd does not fit it.
+ * - Those of ibv_create_srq().
+ *
+ * See also: rdma_post_recv()
  */
 int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *attr);
 
@@ -41,7 +46,11 @@ int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_ini
  * The protection domain, and an XRC queue's domain and completion queue, have defaults. The queue
  * is id->srq, until rdma_destroy_srq().
  *
- * Return: 0, or -1 with errno: as rdma_create_srq(); EINVAL if @attr names no type.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @attr names no type.
+ * - Those of rdma_create_srq().
  */
 int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr);
 
@@ -142,8 +151,13 @@ static inline int hawser_inline_wait(struct ibv_cq *cq, struct ibv_comp_channel 
  * @addr: the start of the memory
  * @length: its size
  *
- * Return: a region for rdma_dereg_mr(), or NULL with errno: EINVAL without a device, ENOMEM past
- * the limit on locked memory.
+ * Return: a region for rdma_dereg_mr(), or NULL with errno.
+ *
+ * Errors:
+ * - EINVAL: @id has no device.
+ * - ENOMEM: It would pass the limit on locked memory.
+ *
+ * See also: rdma_post_send(), rdma_post_recv(), ibv_reg_mr()
  */
 static inline struct ibv_mr *rdma_reg_msgs(struct rdma_cm_id *id, void *addr, size_t length)
 {
@@ -156,7 +170,12 @@ static inline struct ibv_mr *rdma_reg_msgs(struct rdma_cm_id *id, void *addr, si
  * @addr: the start of the memory
  * @length: its size
  *
- * Return: a region for rdma_dereg_mr(), or NULL with errno, as rdma_reg_msgs().
+ * The peer needs the memory's address and the region's rkey for its rdma_post_read().
+ *
+ * Return: a region for rdma_dereg_mr(), or NULL with errno.
+ *
+ * Errors:
+ * - Those of rdma_reg_msgs().
  */
 static inline struct ibv_mr *rdma_reg_read(struct rdma_cm_id *id, void *addr, size_t length)
 {
@@ -169,7 +188,12 @@ static inline struct ibv_mr *rdma_reg_read(struct rdma_cm_id *id, void *addr, si
  * @addr: the start of the memory
  * @length: its size
  *
- * Return: a region for rdma_dereg_mr(), or NULL with errno, as rdma_reg_msgs().
+ * The peer needs the memory's address and the region's rkey for its rdma_post_write().
+ *
+ * Return: a region for rdma_dereg_mr(), or NULL with errno.
+ *
+ * Errors:
+ * - Those of rdma_reg_msgs().
  */
 static inline struct ibv_mr *rdma_reg_write(struct rdma_cm_id *id, void *addr, size_t length)
 {
@@ -180,7 +204,11 @@ static inline struct ibv_mr *rdma_reg_write(struct rdma_cm_id *id, void *addr, s
  * rdma_dereg_mr() - free a region, but not its memory
  * @mr: the region
  *
- * Return: 0, or -1 with errno: EINVAL if @mr is NULL, EBUSY while a memory window is bound to it.
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @mr is NULL.
+ * - EBUSY: A memory window is bound to it.
  */
 static inline int rdma_dereg_mr(struct ibv_mr *mr)
 {
@@ -194,7 +222,13 @@ static inline int rdma_dereg_mr(struct ibv_mr *mr)
  * @sgl: the buffers; the array itself is copied
  * @nsge: their number
  *
- * Return: 0, or -1 with errno: EINVAL without a queue, ENOMEM if it is full.
+ * The message fills the buffers in order. rdma_get_recv_comp() reports it.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @id has neither queue.
+ * - ENOMEM: The queue is full.
  */
 static inline int rdma_post_recvv(struct rdma_cm_id *id, void *context, struct ibv_sge *sgl,
 				  int nsge)
@@ -215,7 +249,14 @@ static inline int rdma_post_recvv(struct rdma_cm_id *id, void *context, struct i
  * @nsge: their number
  * @flags: of enum ibv_send_flags
  *
- * Return: 0, or -1 with errno: EINVAL without a connected QP, ENOMEM if its queue is full.
+ * The peer must have posted a receive that is large enough. With IBV_SEND_SIGNALED, or on a QP made
+ * with sq_sig_all, rdma_get_send_comp() reports the outcome.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @id has no connected QP.
+ * - ENOMEM: The send queue is full. Entries are freed by polling a completion.
  */
 static inline int rdma_post_sendv(struct rdma_cm_id *id, void *context, struct ibv_sge *sgl,
 				  int nsge, int flags)
@@ -236,7 +277,13 @@ static inline int rdma_post_sendv(struct rdma_cm_id *id, void *context, struct i
  * @remote_addr: where the peer's bytes start
  * @rkey: the key of the peer's region
  *
- * Return: 0, or -1 with errno, as rdma_post_sendv().
+ * The peer's program takes no part; it registered the memory with rdma_reg_read(). A bad @rkey or
+ * range shows in the completion, which rdma_get_send_comp() reports.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - Those of rdma_post_sendv().
  */
 static inline int rdma_post_readv(struct rdma_cm_id *id, void *context, struct ibv_sge *sgl,
 				  int nsge, int flags, uint64_t remote_addr, uint32_t rkey)
@@ -259,7 +306,14 @@ static inline int rdma_post_readv(struct rdma_cm_id *id, void *context, struct i
  * @remote_addr: where the bytes are to go
  * @rkey: the key of the peer's region
  *
- * Return: 0, or -1 with errno, as rdma_post_sendv().
+ * The peer's program takes no part and gets no notice; it registered the memory with
+ * rdma_reg_write(). A bad @rkey or range shows in the completion, which rdma_get_send_comp()
+ * reports.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - Those of rdma_post_sendv().
  */
 static inline int rdma_post_writev(struct rdma_cm_id *id, void *context, struct ibv_sge *sgl,
 				   int nsge, int flags, uint64_t remote_addr, uint32_t rkey)
@@ -280,8 +334,15 @@ static inline int rdma_post_writev(struct rdma_cm_id *id, void *context, struct 
  * @length: its size
  * @mr: the region that holds it
  *
- * Return: 0, or -1 with errno: as rdma_post_recvv(); EINVAL if the buffer is not within @mr,
- * EMSGSIZE from 4 GiB.
+ * Post it before the peer sends. rdma_get_recv_comp() reports the message, with its size in
+ * byte_len.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: The buffer is not within @mr.
+ * - EMSGSIZE: @length is 4 GiB or more.
+ * - Those of rdma_post_recvv().
  */
 static inline int rdma_post_recv(struct rdma_cm_id *id, void *context, void *addr, size_t length,
 				 struct ibv_mr *mr)
@@ -305,7 +366,14 @@ static inline int rdma_post_recv(struct rdma_cm_id *id, void *context, void *add
  * @mr: the region that holds it; may be NULL with IBV_SEND_INLINE
  * @flags: of enum ibv_send_flags
  *
- * Return: 0, or -1 with errno: as rdma_post_sendv(); EMSGSIZE from 4 GiB.
+ * The peer must have offered a buffer that is large enough, with rdma_post_recv(). With
+ * IBV_SEND_SIGNALED, or on a QP made with sq_sig_all, rdma_get_send_comp() reports the outcome.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EMSGSIZE: @length is 4 GiB or more.
+ * - Those of rdma_post_sendv().
  */
 static inline int rdma_post_send(struct rdma_cm_id *id, void *context, void *addr, size_t length,
 				 struct ibv_mr *mr, int flags)
@@ -328,7 +396,12 @@ static inline int rdma_post_send(struct rdma_cm_id *id, void *context, void *add
  * @remote_addr: where the peer's bytes start
  * @rkey: the key of the peer's region
  *
- * Return: 0, or -1 with errno, as rdma_post_send().
+ * This is rdma_post_readv() for one buffer.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - Those of rdma_post_send().
  */
 static inline int rdma_post_read(struct rdma_cm_id *id, void *context, void *addr, size_t length,
 				 struct ibv_mr *mr, int flags, uint64_t remote_addr, uint32_t rkey)
@@ -351,7 +424,12 @@ static inline int rdma_post_read(struct rdma_cm_id *id, void *context, void *add
  * @remote_addr: where the bytes are to go
  * @rkey: the key of the peer's region
  *
- * Return: 0, or -1 with errno, as rdma_post_send().
+ * This is rdma_post_writev() for one buffer.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - Those of rdma_post_send().
  */
 static inline int rdma_post_write(struct rdma_cm_id *id, void *context, void *addr, size_t length,
 				  struct ibv_mr *mr, int flags, uint64_t remote_addr, uint32_t rkey)
@@ -374,7 +452,14 @@ static inline int rdma_post_write(struct rdma_cm_id *id, void *context, void *ad
  * @ah: the destination's address handle, which must live until the send completes
  * @remote_qpn: the destination's QP number
  *
- * Return: 0, or -1 with errno: as rdma_post_send(); EINVAL if @ah is NULL.
+ * The param.ud of the event that follows rdma_connect() or rdma_join_multicast() has the QP number,
+ * and the attributes for ibv_create_ah(). A datagram may be lost without notice.
+ *
+ * Return: 0, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: @ah is NULL.
+ * - Those of rdma_post_send().
  */
 static inline int rdma_post_ud_send(struct rdma_cm_id *id, void *context, void *addr, size_t length,
 				    struct ibv_mr *mr, int flags, struct ibv_ah *ah,
@@ -399,7 +484,15 @@ static inline int rdma_post_ud_send(struct rdma_cm_id *id, void *context, void *
  * @id: an id whose send completion queue the library made
  * @wc: receives the completion; its status says whether the work succeeded
  *
- * Return: 1, or -1 with errno: EINVAL without such a queue, EINTR, EIO if it cannot be polled.
+ * It sleeps until there is one. Unless the QP was made with sq_sig_all, work that succeeds has a
+ * completion only if it was posted with IBV_SEND_SIGNALED.
+ *
+ * Return: 1, or -1 with errno.
+ *
+ * Errors:
+ * - EINVAL: The library made no such queue for @id.
+ * - EINTR: A signal came first.
+ * - EIO: The queue cannot be polled.
  */
 static inline int rdma_get_send_comp(struct rdma_cm_id *id, struct ibv_wc *wc)
 {
@@ -412,7 +505,13 @@ static inline int rdma_get_send_comp(struct rdma_cm_id *id, struct ibv_wc *wc)
  * @id: an id whose receive completion queue the library made
  * @wc: receives the completion; its status says whether a message came
  *
- * Return: 1, or -1 with errno, as rdma_get_send_comp().
+ * It sleeps until there is one. After rdma_disconnect(), each receive that is still posted
+ * completes with IBV_WC_WR_FLUSH_ERR.
+ *
+ * Return: 1, or -1 with errno.
+ *
+ * Errors:
+ * - Those of rdma_get_send_comp().
  */
 static inline int rdma_get_recv_comp(struct rdma_cm_id *id, struct ibv_wc *wc)
 {
