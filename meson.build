@@ -21,6 +21,11 @@ add_project_arguments(
   language: 'c',
 )
 
+# GCC would note at every file that it has aligned 64-bit atomics properly since release 11.
+if host_machine.cpu_family() == 'x86'
+  add_project_arguments('-Wno-psabi', language: 'c')
+endif
+
 ibverbs_dep = dependency('libibverbs')
 threads_dep = dependency('threads')
 
@@ -30,8 +35,13 @@ subdir('src')
 subdir('tools')
 meson.override_find_program('hawser', hawser)
 
+if get_option('man').disable_auto_if(meson.is_subproject()).allowed()
+  subdir('man')
+endif
+
 tests_wanted = get_option('tests').disable_auto_if(meson.is_subproject() or meson.is_cross_build())
 if dependency('check', required: tests_wanted).found()
   subdir('bench')
+  subdir('examples')
   subdir('tests')
 endif

@@ -114,15 +114,6 @@ links_from_cpp() {
 	LD_LIBRARY_PATH=$TEST_BUILD/src "$scratch/program"
 }
 
-# Each function of the connection manager has a comment from which its manual page can be made.
-is_documented() {
-	local name
-
-	for name in $(prototypes "$ours" rdma/{rdma_verbs,hawser}.h infiniband/ib.h | names); do
-		[[ $name == hawser_inline_* ]] || grep -qrF " * $name() - " "$ours" || fail "$name"
-	done
-}
-
 # against NAME INCLUDE_FOLDER LIBRARY [HEADER...]
 against() {
 	check "$1: sizes, offsets and constants in C" same_layout "$2" c "${shared_headers[@]}" "${@:4}"
@@ -142,5 +133,4 @@ check "each header stands alone in C99" stands_alone c gnu99
 check "each header stands alone in C++98" stands_alone c++ gnu++98
 check "each header stands alone in C++20" stands_alone c++ gnu++20
 check "a C++ program links to every function" links_from_cpp
-check "every function has its comment" is_documented
 finish
