@@ -20,6 +20,7 @@ subdir('rsocket/device')
 subdir('socket-tools')
 subdir('verbs')
 subdir('soft')
+subdir('fuzz')
 
 soft_environment = {
   'ASAN_OPTIONS': 'verify_asan_link_order=0',

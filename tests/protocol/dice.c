@@ -3,9 +3,10 @@
 
 #include <limits.h>
 
+#include "harness.h"
 #include "util/parse.h"
 
-unsigned int dice_seed;
+static unsigned int dice_seed;
 static uint64_t state;
 
 static unsigned int from_environment(const char *name, unsigned int fallback)
@@ -44,9 +45,8 @@ uint32_t dice_below(uint32_t bound)
 	return (uint32_t)((dice_roll() >> 32) * bound >> 32);
 }
 
-uint32_t dice_size(uint32_t most)
+void dice_refute(const char *file, int line, const char *claim)
 {
-	uint32_t digits = 32 - (uint32_t)__builtin_clz(most);
-
-	return 1 + dice_below(most >> dice_below(digits));
+	ck_abort_msg("TEST_SEED=%u: %s:%d: %s", dice_seed, file, line, claim);
+	abort();
 }

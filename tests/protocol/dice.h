@@ -2,10 +2,10 @@
 /* Seeded chance, and an assertion that names the seed. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "harness.h"
 #include "util/compiler.h"
 
 /*
@@ -16,8 +16,14 @@ void dice_play(unsigned int count, void (*play)(void));
 
 uint64_t dice_roll(void);
 uint32_t dice_below(uint32_t bound);
+
 /* From 1 to @most, with each number of digits about as likely as any other. */
-uint32_t dice_size(uint32_t most);
+static inline uint32_t dice_size(uint32_t most)
+{
+	uint32_t digits = 32 - (uint32_t)__builtin_clz(most);
+
+	return 1 + dice_below(most >> dice_below(digits));
+}
 
 static inline bool dice_one_in(uint32_t chances)
 {
@@ -30,11 +36,7 @@ static inline bool dice_one_in(uint32_t chances)
 		choices_[dice_below(ARRAY_SIZE(choices_))];  \
 	})
 
-extern unsigned int dice_seed;
+_Noreturn void dice_refute(const char *file, int line, const char *claim);
 
 /* Check's own assertions make a system call each time that they pass. */
-#define expect(condition)                                                        \
-	do {                                                                     \
-		if (!(condition))                                                \
-			ck_abort_msg("TEST_SEED=%u: %s", dice_seed, #condition); \
-	} while (0)
+#define expect(condition) ((condition) ? (void)0 : dice_refute(__FILE__, __LINE__, #condition))

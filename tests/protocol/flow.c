@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What a flow promises beyond correctness, and the corners that chance seldom reaches. */
+#include "harness.h"
 #include "pair.h"
 
 #define KIB ((size_t)1024)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rsocket/heap.h"
+#include "harness.h"
 
 #include "dice.h"
 

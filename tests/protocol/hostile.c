@@ -1,20 +1,12 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* A flow whose peer sends any message, and writes anything into its tables. */
-#include "end.h"
+/* What a flow refuses from its peer, and that nothing which it accepts harms it. */
+#include "harness.h"
+#include "victim.h"
 
-#define CREDITS 16
+#define CREDITS VICTIM_CREDITS
 #define FIRST_BUFFER (FLOW_RECEIVE_RESIDENT / POOL_RESIDENTS)
 #define MESSAGE(type, value) ((uint32_t)(type) << WIRE_VALUE_BITS | (value))
 #define PUBLISH MESSAGE(WIRE_CREDIT, WIRE_CREDIT_PUBLISHES | CREDITS)
-
-static struct ours *victim(struct wire_hello peer)
-{
-	struct ours *ours = ours_create((struct end_config){
-		.depth = 16, .credits = CREDITS, .send_limit = 1 << 18, .receive_limit = 1 << 20 });
-
-	flow_start(&ours->flow, &peer);
-	return ours;
-}
 
 static struct wire_hello honest_hello(bool extended)
 {
@@ -67,19 +59,9 @@ static const struct {
 	{ "unknown type", .messages = { 0, MESSAGE(WIRE_URGENT, 1) }, .plain = true },
 };
 
-static struct wire_buffer *targets_of(struct flow *flow)
-{
-	return flow->config.tables;
-}
-
-static struct wire_mapping *mappings_of(struct flow *flow)
-{
-	return (struct wire_mapping *)(targets_of(flow) + FLOW_TARGETS);
-}
-
 START_TEST(each_offence_is_refused_and_named)
 {
-	struct ours *ours = victim(honest_hello(!offences[_i].plain));
+	struct ours *ours = victim_create(honest_hello(!offences[_i].plain));
 	struct flow *flow = &ours->flow;
 
 	for (size_t i = 0; i < FLOW_TARGETS; i++)
@@ -100,7 +82,7 @@ END_TEST
 
 START_TEST(what_the_protocol_leaves_open_is_ignored)
 {
-	struct ours *ours = victim(honest_hello(false));
+	struct ours *ours = victim_create(honest_hello(false));
 	struct flow *flow = &ours->flow;
 
 	ck_assert_int_eq(flow_message(flow, MESSAGE(WIRE_IGNORED, 12345)), 0);
@@ -114,135 +96,6 @@ START_TEST(what_the_protocol_leaves_open_is_ignored)
 }
 END_TEST
 
-static uint64_t wild_address(void)
-{
-	return dice_one_in(100) ? UINT64_MAX - dice_size(1 << 20) : dice_roll() >> 1;
-}
-
-static struct wire_buffer wild_buffer(void)
-{
-	return (struct wire_buffer){ wild_address(), (uint32_t)dice_roll(),
-				     dice_one_in(100) ? 0 : dice_size(UINT32_MAX) };
-}
-
-/* Pure noise is refused at once, so most messages are near to what the flow would accept. */
-static uint32_t plausible_message(const struct flow *flow)
-{
-	const struct chunk *filling = flow->rx.filling;
-	uint32_t space = filling ? filling->end - filling->filled : 1;
-	uint32_t length = dice_one_in(2) ? space : dice_size(space);
-	uint32_t limit = (uint16_t)(flow->tx.count + dice_size(INT16_MAX) - 1);
-	bool has_place = flow->tx.targets_known - flow->tx.target_in_use < FLOW_TARGETS;
-
-	switch (dice_below(flow->peer.extended ? 10 : 6)) {
-	case 0:
-		return wire_message(WIRE_CREDIT, limit | (has_place ? WIRE_CREDIT_PUBLISHES : 0));
-	case 1:
-		return wire_message(WIRE_MAPPING, dice_below(END_MAPPINGS));
-	case 2:
-		return wire_message(WIRE_CONTROL, dice_below(300));
-	case 6:
-		return wire_message(WIRE_URGENT, (uint32_t)dice_roll());
-	case 7:
-		return wire_message(WIRE_RECALL, flow->tx.targets_known + 1 - dice_size(1000));
-	case 8:
-		if (flow->rx.recall == RECALL_SENT)
-			return wire_message(WIRE_CONTROL, WIRE_YIELD);
-		return wire_message(WIRE_DATA_AND_CREDITS,
-				    dice_below(3) << WIRE_LENGTH_BITS | length);
-	default:
-		return wire_message(WIRE_DATA, length);
-	}
-}
-
-static void misbehave(struct flow *flow)
-{
-	uint32_t message = plausible_message(flow);
-
-	if (dice_one_in(30))
-		message ^= 1U << dice_below(32);
-	if (dice_one_in(100))
-		message = (uint32_t)dice_roll();
-	targets_of(flow)[flow->tx.targets_known % FLOW_TARGETS] = wild_buffer();
-	mappings_of(flow)[dice_below(END_MAPPINGS)] =
-		(struct wire_mapping){ wild_address(), wild_buffer() };
-
-	/* A link stops at the first refusal. Going on shows that a refusal spoils nothing. */
-	flow->fault = NULL;
-
-	int result = flow_message(flow, message);
-
-	expect(result == (flow->fault ? -EPROTO : 0));
-}
-
-/* Whatever it is told, a flow sends only from its own buffers, and within its queue. */
-static void drain(struct ours *ours)
-{
-	struct flow *flow = &ours->flow;
-	struct work work;
-
-	while (flow_next_work(flow, &work)) {
-		expect(flow->tx.posted - flow->tx.completed <= flow->config.queue_depth);
-		expect(!wire_buffer_wraps(work.to.address, work.to.length));
-		if (work.from)
-			nic_resolve(&ours->end.nic,
-				    (struct wire_buffer){ (uintptr_t)work.from, work.local_key,
-							  work.to.length });
-		else
-			expect(work.to.length <= sizeof(work.entry));
-		expect(!work.from || work.to.length);
-	}
-	if (dice_one_in(4))
-		flow_completed(flow, flow->tx.signalled);
-}
-
-static void use(struct flow *flow)
-{
-	static uint8_t data[100000];
-	struct iovec room = { data, dice_size(sizeof(data)) };
-	struct cursor cursor = { &room, 0, room.iov_len };
-	struct wire_buffer mapped = flow->peer_mappings[dice_below(END_MAPPINGS)].buffer;
-
-	switch (dice_below(8)) {
-	case 0:
-	case 1:
-		flow_send(flow, &cursor);
-		break;
-	case 2:
-		flow_write_at(flow, &cursor, mapped);
-		break;
-	case 3:
-		flow_peek(flow, cursor, dice_size(1 << 20), SIZE_MAX);
-		break;
-	case 4:
-		if (dice_one_in(4))
-			flow_shrink(flow);
-		break;
-	default:
-		while (cursor.left && flow->rx.unread)
-			expect(flow_receive(flow, &cursor, SIZE_MAX));
-	}
-}
-
-static void expect_sound(const struct ours *ours)
-{
-	const struct flow *flow = &ours->flow;
-	size_t unread = 0;
-	uint64_t room = 0;
-
-	list_for_each(const struct chunk, chunk, &flow->rx.chunks, node) {
-		expect(chunk->taken <= chunk->filled && chunk->filled <= chunk->end &&
-		       chunk->end <= chunk->size);
-		unread += chunk->filled - chunk->taken;
-	}
-	expect(flow->rx.unread == unread);
-	expect(flow->tx.targets_known - flow->tx.target_in_use <= FLOW_TARGETS);
-	for (uint32_t i = flow->tx.target_in_use; i != flow->tx.targets_known; i++)
-		room += flow->tx.targets[i % FLOW_TARGETS].length;
-	expect(flow->tx.room + flow->tx.waiting == room + flow->tx.direct.length);
-	expect(ours->lent <= flow->config.send_limit + flow->config.receive_limit);
-}
-
 static void play(void)
 {
 	struct wire_hello hello = honest_hello(!dice_one_in(3));
@@ -251,18 +104,11 @@ static void play(void)
 	hello.targets.length = 1 + dice_size(UINT32_MAX - 1);
 	hello.first.length = dice_size(UINT32_MAX);
 
-	struct ours *ours = victim(hello);
+	struct ours *ours = victim_create(hello);
 
 	ours->refusals = dice_pick(0, 0, 4);
-	for (int moves = 0; moves < 1000; moves++) {
-		if (dice_one_in(2))
-			misbehave(&ours->flow);
-		else
-			use(&ours->flow);
-		if (dice_one_in(2))
-			drain(ours);
-		expect_sound(ours);
-	}
+	for (int moves = 0; moves < 1000; moves++)
+		victim_suffer(ours);
 	ours->end.ops->destroy(&ours->end);
 }
 

@@ -1,8 +1,10 @@
+victim_sources = files('nic.c', 'ours.c', 'victim.c')
+
 # The pure part of rsockets, with simulated ends and queue pairs around it.
 protocol_dep = declare_dependency(
   link_with: static_library(
     'protocol',
-    rsocket_protocol_sources + files('dice.c', 'nic.c', 'ours.c', 'pair.c', 'upstream.c'),
+    rsocket_protocol_sources + victim_sources + files('dice.c', 'pair.c', 'upstream.c'),
     dependencies: [test_dep, util_dep],
   ),
   dependencies: [test_dep, util_dep],

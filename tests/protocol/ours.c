@@ -54,7 +54,7 @@ static void take_message(struct ours *ours, uint32_t message)
 	uint64_t urgent_at = flow->rx.urgent_at;
 
 	if (flow_message(flow, message) < 0)
-		ck_abort_msg("TEST_SEED=%u: an honest peer %s", dice_seed, flow->fault);
+		dice_refute(__FILE__, __LINE__, flow->fault);
 	ours->end.nic.receives++;
 	if (flow->rx.urgent_at != urgent_at)
 		expect(flow->rx.urgent_at > flow->rx.consumed + flow->rx.unread);

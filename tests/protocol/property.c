@@ -4,6 +4,7 @@
  * reordered and that nothing overruns; this file checks that the ends never stall, and how they
  * end.
  */
+#include "harness.h"
 #include "pair.h"
 
 #define KIB 1024

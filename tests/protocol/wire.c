@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The bytes here are spelled out from docs/rsocket-wire.md, so that no change goes unnoticed. */
 #include "rsocket/wire.h"
+#include "harness.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
