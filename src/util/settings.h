@@ -7,6 +7,9 @@
 
 #include <stdint.h>
 
+/* The longest HAWSER_SOFT_FABRIC, in bytes. */
+#define FABRIC_NAME_MAX 64
+
 enum setting_id {
 	SETTING_LOG,
 	SETTING_LOG_FILE,

@@ -11,7 +11,6 @@
 
 #include "commands.h"
 #include "common/cli.h"
-#include "soft/fabric/node.h"
 #include "soft/fault_rules.h"
 #include "util/settings.h"
 

@@ -18,6 +18,7 @@
 #include "soft/sys.h"
 #include "soft/timer.h"
 #include "util/error.h"
+#include "util/settings.h"
 
 /* Part of each socket's name: raise it with any change to what processes share or say. */
 #define PROTOCOL 1

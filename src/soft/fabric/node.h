@@ -11,7 +11,6 @@
 #define NODE_FIRST 2
 #define NODE_LAST 1020
 #define NODE_BITS 10
-#define FABRIC_NAME_MAX 64
 
 struct link;
 
