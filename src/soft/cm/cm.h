@@ -76,7 +76,8 @@ struct cm_message {
 	uint8_t reason;
 	uint32_t port_space;
 	struct cm_offer offer;
-	union sockaddr_any source;
+	/* i386 would align it to 4, and the two processes may be of different architectures. */
+	_Alignas(8) union sockaddr_any source;
 	union sockaddr_any dest;
 	uint8_t private_data[CM_PRIVATE_MAX];
 };
