@@ -10,8 +10,12 @@
 
 static void await_event(struct hub *hub, enum rdma_cm_event_type wanted)
 {
-	struct notice notice = next_notice(hub);
+	struct notice notice;
 
+	/* The CM has time limits of its own. */
+	do
+		notice = next_notice(hub);
+	while (notice.kind == NOTICE_TIMEOUT);
 	if (notice.kind != NOTICE_EVENT)
 		die("the other end is not rping: it spoke first");
 	if (notice.event.event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
@@ -56,7 +60,8 @@ static void advertise(struct hub *hub, struct link *link, const char *text, uint
 	if (link_send(link, OUTBOX, sizeof(offer), (struct ibv_send_wr){ .opcode = IBV_WR_SEND }))
 		die_errno("ping %" PRIu64 ": cannot send", ping);
 	do {
-		notice = next_notice(hub);
+		while ((notice = next_notice(hub)).kind == NOTICE_TIMEOUT)
+			probe(link);
 		if (notice.kind == NOTICE_EVENT)
 			die("ping %" PRIu64 ": %s", ping, cm_explain(&notice.event).text);
 

@@ -14,6 +14,9 @@
 /* A ping has three requests, and their completions may lag behind the answers to them. */
 #define SEND_DEPTH 16
 
+#define PROBE_AFTER_MS 2000
+#define PROBE_ID UINT64_MAX
+
 struct options options = { .query.port = 7174, .size = 64 };
 
 static const struct cli cli = {
@@ -85,18 +88,37 @@ static void trace(const struct notice *notice)
 	fflush(stdout);
 }
 
-/* A flushed request only heralds the event that tells why. */
+/* A flushed request only heralds the event that tells why; a flushed probe shows that none came. */
+static bool is_news(const struct notice *notice)
+{
+	const struct ibv_wc *completion = &notice->completion;
+
+	if (notice->kind != NOTICE_COMPLETION)
+		return true;
+	if (completion->wr_id == PROBE_ID)
+		return completion->status != IBV_WC_SUCCESS;
+	return completion->status != IBV_WC_WR_FLUSH_ERR;
+}
+
 struct notice next_notice(struct hub *hub)
 {
 	struct notice notice;
 
 	do {
-		notice = hub_wait(hub, -1);
-		if (options.debug)
+		notice = hub_wait(hub, PROBE_AFTER_MS);
+		if (options.debug && notice.kind != NOTICE_TIMEOUT)
 			trace(&notice);
-	} while (notice.kind == NOTICE_COMPLETION &&
-		 notice.completion.status == IBV_WC_WR_FLUSH_ERR);
+	} while (!is_news(&notice));
 	return notice;
+}
+
+/* An empty write needs no key and no receive, and the other program never sees it. */
+void probe(struct link *link)
+{
+	struct ibv_send_wr request = { .wr_id = PROBE_ID, .opcode = IBV_WR_RDMA_WRITE }, *bad;
+
+	/* A queue that refuses it has failed already, or is full of requests that will tell. */
+	ibv_post_send(link->qp, &request, &bad);
 }
 
 bool open_link(struct hub *hub, struct link *link, unsigned int texts, unsigned int access,
@@ -119,7 +141,7 @@ bool open_link(struct hub *hub, struct link *link, unsigned int texts, unsigned 
 	*parameters = (struct rdma_conn_param){
 		.responder_resources = 1,
 		.initiator_depth = 1,
-		.retry_count = 7,
+		.retry_count = 6, /* To rxe, 7 means for ever. */
 		.rnr_retry_count = 7,
 		.qp_num = link->qp->qp_num,
 	};

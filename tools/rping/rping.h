@@ -36,8 +36,14 @@ void run_client(struct hub *hub, const struct rdma_addrinfo *address);
 /* Returns whether its one client was served in full; never, with -P. */
 bool run_server(struct hub *hub, const struct rdma_addrinfo *address);
 
-/* hub_wait() without limit, traced under -d. Skips flushed requests. */
+/*
+ * hub_wait(), traced under -d. Skips flushed requests and answered probes. Gives NOTICE_TIMEOUT
+ * after a silence, which the caller answers by probing its connections.
+ */
 struct notice next_notice(struct hub *hub);
+
+/* An end that only waits would never learn that the other has vanished. This fails if it has. */
+void probe(struct link *link);
 
 /* Opens @link with room for @texts texts, and fills @parameters. Returns false, having said why. */
 bool open_link(struct hub *hub, struct link *link, unsigned int texts, unsigned int access,

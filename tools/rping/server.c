@@ -5,7 +5,11 @@
 #include <string.h>
 
 #include "rping.h"
+#include "util/list.h"
 #include "util/sockaddr.h"
+
+/* iWARP reports a connection that timed out as it does a hang-up, but a client hangs up at once. */
+#define PROBES_OF_LOST_CLIENT 3
 
 enum phase {
 	AWAITING_SOURCE,
@@ -18,9 +22,11 @@ enum phase {
 
 struct session {
 	struct link link; /* first, so that a link is its session */
+	struct list node;
 	enum phase phase;
 	uint64_t ping;
-	uint32_t length; /* of what was read */
+	uint32_t length;     /* of what was read */
+	unsigned int probes; /* since the client last spoke */
 };
 
 static enum phase give_up(const struct session *session, const char *cause)
@@ -78,6 +84,7 @@ static enum phase after_completion(struct session *session, const struct ibv_wc 
 		return give_up(session, problem);
 	switch (completion->opcode) {
 	case IBV_WC_RECV:
+		session->probes = 0;
 		return follow_advertisement(session);
 	case IBV_WC_RDMA_READ:
 		print_text("server ping data", session->link.buffer + TEXT, session->length);
@@ -101,6 +108,8 @@ static enum phase after_event(struct session *session, const struct rdma_cm_even
 	rdma_disconnect(session->link.id);
 	if (session->phase != AWAITING_SOURCE)
 		return give_up(session, "the client left in the middle of it");
+	if (session->probes >= PROBES_OF_LOST_CLIENT)
+		return give_up(session, "the client fell silent, and the connection ended");
 	return FINISHED;
 }
 
@@ -117,10 +126,22 @@ static enum phase accept_client(struct hub *hub, struct session *session, struct
 	return AWAITING_SOURCE;
 }
 
+/* On iWARP the client must speak first, and a connection still being made takes no request. */
+static void probe_clients(struct list *sessions)
+{
+	list_for_each(struct session, session, sessions, node) {
+		if (!session->ping && session->phase == AWAITING_SOURCE)
+			continue;
+		session->probes++;
+		probe(&session->link);
+	}
+}
+
 bool run_server(struct hub *hub, const struct rdma_addrinfo *address)
 {
 	struct rdma_cm_id *listener = cm_create_id(hub->channel, NULL, RDMA_PS_TCP);
 	enum phase outcome = AWAITING_SOURCE;
+	struct list sessions = LIST_INITIALIZER(sessions);
 	bool engaged = false;
 
 	cm_bind(listener, address->ai_src_addr);
@@ -129,6 +150,10 @@ bool run_server(struct hub *hub, const struct rdma_addrinfo *address)
 		struct notice notice = next_notice(hub);
 		struct session *session = (struct session *)notice.link;
 
+		if (notice.kind == NOTICE_TIMEOUT) {
+			probe_clients(&sessions);
+			continue;
+		}
 		if (notice.kind == NOTICE_COMPLETION) {
 			outcome = after_completion(session, &notice.completion);
 		} else if (session) {
@@ -142,10 +167,12 @@ bool run_server(struct hub *hub, const struct rdma_addrinfo *address)
 		} else {
 			engaged = !options.persistent;
 			session = allocate(1, sizeof(*session));
+			list_append(&sessions, &session->node);
 			outcome = accept_client(hub, session, notice.event.id);
 		}
 		session->phase = outcome;
 		if (outcome >= FINISHED) {
+			list_remove(&session->node);
 			link_close(hub, &session->link);
 			free(session);
 		}
