@@ -16,6 +16,12 @@ static struct mailbox *mailbox_of(struct ibv_comp_channel *channel)
 	return &container_of(channel, struct channel, verbs)->mailbox;
 }
 
+/* As with libibverbs, the owner of an unused channel may give its descriptor another number. */
+static void follow_descriptor(struct ibv_comp_channel *channel)
+{
+	mailbox_of(channel)->fd = channel->fd;
+}
+
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
 	ENGINE_SCOPE;
@@ -41,6 +47,7 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	if (channel->refcnt)
 		return verbs_result(fail(EBUSY, "soft: ibv_destroy_comp_channel: %d queues use it",
 					 channel->refcnt));
+	follow_descriptor(channel);
 	mailbox_close(mailbox_of(channel));
 	free(container_of(channel, struct channel, verbs));
 	return 0;
@@ -58,6 +65,7 @@ void channel_attach(struct cq *cq)
 		return;
 	cq->wake += 1 + attached++ % QUEUE_WAKES;
 	channel->refcnt++;
+	follow_descriptor(channel);
 	mailbox_adopt(mailbox_of(channel));
 }
 
