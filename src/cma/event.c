@@ -282,10 +282,17 @@ static const char *explain(const struct rdma_cm_event *event)
 	return "";
 }
 
+/* The shim calls in this port space again and again, until its peer has begun to listen. */
+static bool is_routine(const struct rdma_cm_event *event)
+{
+	return event->event == RDMA_CM_EVENT_REJECTED && event->id->ps == RDMA_PS_IB &&
+	       event->id->route.addr.dst_addr.sa_family != AF_IB;
+}
+
 static void log_event(const struct id *id, const struct rdma_cm_event *event)
 {
 	bool failed = event->status != 0 && event->event != RDMA_CM_EVENT_USER;
-	enum log_level level = failed ? LOG_LEVEL_ERROR : LOG_LEVEL_DEBUG;
+	enum log_level level = failed && !is_routine(event) ? LOG_LEVEL_ERROR : LOG_LEVEL_DEBUG;
 	const struct sockaddr *peer = rdma_get_peer_addr(event->id);
 
 	if (!log_enabled(level))
