@@ -121,11 +121,13 @@ static int open_checked(const char *path, dev_t number)
 
 	if (fd < 0)
 		return last_error();
-	if (fstat(fd, &status) == 0 && S_ISCHR(status.st_mode) &&
-	    (!number || status.st_rdev == number))
+
+	int error = fstat(fd, &status) == 0 ? 0 : last_error();
+
+	if (!error && S_ISCHR(status.st_mode) && (!number || status.st_rdev == number))
 		return fd;
 	close(fd);
-	return -ENOTTY;
+	return error ?: -ENOTTY;
 }
 
 /* udev links every device by its number, but may lag behind a module that has only just loaded. */
