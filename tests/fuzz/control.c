@@ -15,12 +15,12 @@
 
 #define IDS 4
 #define PORT 7000
+#define OPTION_MAX (2 * sizeof(struct ibv_path_data))
 
 static int channels[2];
 static uint32_t handles[IDS];
 static uint32_t membership;
 static struct link *link_to_stranger;
-static uint8_t option[2 * sizeof(struct ibv_path_data)];
 
 void fuzz_set_up(void)
 {
@@ -117,7 +117,7 @@ static void *compose(struct cm_call *call, uint32_t command, uint32_t id)
 	case UCMA_CMD_SET_OPTION:
 		BEGIN(option, .id = id, .level = dice_below(2));
 		call->option.optname = dice_below(5);
-		call->option.optlen = dice_pick(1, sizeof(int), sizeof(option));
+		call->option.optlen = dice_pick(1, sizeof(int), OPTION_MAX);
 		pointer = &call->option.optval;
 		break;
 	case UCMA_CMD_JOIN_IP_MCAST:
@@ -175,7 +175,7 @@ static void write_command(void)
 	garble(&call.header, size);
 	call.header.cmd = command;
 	if (command == UCMA_CMD_SET_OPTION)
-		call.option.optlen %= sizeof(option) + 1;
+		call.option.optlen %= OPTION_MAX + 1;
 
 	size_t room = command == UCMA_CMD_SET_OPTION   ? call.option.optlen
 		      : command == UCMA_CMD_MIGRATE_ID ? sizeof(uint32_t)

@@ -83,4 +83,10 @@ foreach name, target : fuzz_targets
   )
 endforeach
 
-tests += {'name': 'fuzz/targets', 'kind': 'host', 'program': find_program('targets.sh'), 'timeout': 900}
+tests += {
+  'name': 'fuzz/targets',
+  'kind': 'host',
+  'program': find_program('targets.sh'),
+  'timeout': 900,
+  'long': 3600,
+}

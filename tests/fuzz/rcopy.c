@@ -19,8 +19,9 @@ int __real_upload_open(struct upload *upload, int folder, const char *path, mode
 int __wrap_upload_open(struct upload *upload, int folder, const char *path, mode_t mode);
 int __wrap_fsync(int fd);
 
-static const char *const folders[] = { "a",       "a/b",           "a/b/c",        "a/b/c/d",
-				       DIRECTORY, DIRECTORY "/in", "a/b/c/d/other" };
+static const char *const folders[] = {
+	"a", "a/b", "a/b/c", "a/b/c/d", DIRECTORY, (DIRECTORY "/in"), "a/b/c/d/other"
+};
 static char scratch[PATH_MAX];
 static size_t scratch_length;
 static bool serving;
