@@ -121,6 +121,7 @@ void engine_end_lease(void)
 static void check_lease(struct timer *timer)
 {
 	if (atomic_exchange(&engine.polled, false) && engine.leased) {
+		links_release_acknowledgements();
 		timer_start(timer, LEASE_NS);
 		return;
 	}

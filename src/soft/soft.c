@@ -9,10 +9,17 @@ static void unplug(struct timer *timer);
 
 static struct timer removal = TIMER_INITIALIZER(removal, unplug);
 
+static void deliver_request(struct link *link, const struct packet *packet, const uint8_t *payload)
+{
+	if (packet->flags & PACKET_ACKS)
+		requester_take_piggyback(link, packet);
+	responder_receive(link, packet, payload);
+}
+
 void link_deliver(struct link *link, const struct packet *packet, const uint8_t *payload)
 {
 	if (packet->type >= PACKET_SEND && packet->type <= PACKET_FETCH_ADD)
-		responder_receive(link, packet, payload);
+		deliver_request(link, packet, payload);
 	else if (packet->type >= PACKET_ACK && packet->type <= PACKET_RESUME)
 		requester_receive(link, packet, payload);
 	else if (packet->type == PACKET_DATAGRAM)

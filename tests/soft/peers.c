@@ -69,6 +69,38 @@ START_TEST(killed_peer_disconnects_and_leaves_nothing)
 }
 END_TEST
 
+/* Polling first takes a lease, under which an acknowledgement that nobody awaits is delayed. */
+static void take_a_message_and_die(int line)
+{
+	end_meet(&b, (struct end_options){ 0 }, line);
+	post_receive(&b, 1, 0, 8);
+	for (int i = 0; i < 100; i++)
+		ibv_poll_cq(b.send_cq, 1, &(struct ibv_wc){ 0 });
+	tell(line, 0);
+	while (!ibv_poll_cq(b.recv_cq, 1, &(struct ibv_wc){ 0 }))
+		;
+	raise(SIGKILL);
+}
+
+START_TEST(unsignalled_send_that_arrived_does_not_fail_with_the_peer)
+{
+	struct partner partner = partner_start(take_a_message_and_die);
+
+	end_meet(&a, (struct end_options){ 0 }, partner.line);
+
+	struct ibv_sge sge = span(&a, 0, 8);
+	struct ibv_send_wr wr = request(&a, IBV_WR_SEND, &sge);
+
+	wr.send_flags = 0;
+	hear(partner.line);
+	post(&a, wr);
+	ck_assert_int_eq(waitpid(partner.pid, NULL, 0), partner.pid);
+	await_condition(find_links(NULL) == 0);
+	expect_empty(a.send_cq);
+	ck_assert_int_eq(get_state(a.qp), IBV_QPS_RTS);
+}
+END_TEST
+
 static void listen_and_stay(int line)
 {
 	struct rdma_cm_id *listener = cm_listen(0);
@@ -416,6 +448,7 @@ END_TEST
 void add_peer_tests(TCase *group)
 {
 	tcase_add_loop_test(group, killed_peer_disconnects_and_leaves_nothing, 0, 2);
+	tcase_add_loop_test(group, unsignalled_send_that_arrived_does_not_fail_with_the_peer, 0, 4);
 	tcase_add_loop_test(group, stopped_listener_blocks_nobody_and_answers_or_dies_later, 0, 2);
 	tcase_add_test(group, stopped_receiver_does_not_hold_datagrams_up_for_ever);
 	tcase_add_loop_test(group, caller_waits_while_the_listener_lacks_descriptors, 0, 2);

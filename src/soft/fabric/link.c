@@ -273,6 +273,29 @@ void link_acknowledge(struct link *link, const struct packet *packet, enum wake 
 	link->held_wake = wake;
 }
 
+void link_piggyback(struct link *link, struct packet *request)
+{
+	const struct packet *held = &link->held;
+
+	if (!held->type || held->dest != request->dest || held->source != request->source ||
+	    link->held_wake != WAKE_NEVER || !list_empty(&link->jobs))
+		return;
+	request->flags |= PACKET_ACKS;
+	request->acked_psn = held->psn;
+	request->acked_attempt = held->attempt;
+	link->held.type = 0;
+}
+
+void links_release_acknowledgements(void)
+{
+	links_for_each(link) if (link->state == LINK_UP) release_held(link);
+}
+
+bool link_has_consumed(const struct link *link, uint64_t position)
+{
+	return link->theirs->consumed >= position;
+}
+
 static void run_jobs(struct link *link)
 {
 	while (!list_empty(&link->jobs)) {
@@ -363,7 +386,8 @@ static void receive(struct link *link, const atomic_uint *count, unsigned int en
 	if (link->consumed == start || link->state != LINK_UP)
 		return;
 	watch_next_record(link);
-	release_held(link);
+	if (link->held_wake != WAKE_NEVER || !links_attentive || link_is_loop(link))
+		release_held(link);
 	touch(link, WAKE_NEVER);
 }
 

@@ -105,8 +105,17 @@ void link_wait(struct link *link, struct link_waiter *waiter);
 /* These three keep their order among themselves, however full the ring. */
 void link_send(struct link *link, const struct packet *packet, const void *payload, enum wake wake);
 void link_queue(struct link *link, struct link_job *job);
-/* Only in answer to a packet. A later one for the same queue pair may replace it. */
+/*
+ * Only in answer to a packet. A later one for the same queue pair may replace it. As on hardware,
+ * one that nobody awaits (WAKE_NEVER) may be delayed: here while the process holds a lease.
+ */
 void link_acknowledge(struct link *link, const struct packet *packet, enum wake wake);
+/* Moves a delayed acknowledgement into a request that is about to be committed. */
+void link_piggyback(struct link *link, struct packet *request);
+void links_release_acknowledgements(void);
+
+/* Has the peer dealt with all that came before this position? It can be asked of a lost link. */
+bool link_has_consumed(const struct link *link, uint64_t position);
 
 /* Receives what has arrived and sends what was waiting. Returns the bytes moved. */
 uint64_t links_progress(void);

@@ -36,6 +36,7 @@ enum packet_flag {
 	PACKET_IPV4 = 1 << 3,
 	PACKET_IPV6 = 1 << 4,
 	PACKET_BEHIND = 1 << 5, /* The responder's program has posted receives before. */
+	PACKET_ACKS = 1 << 6,   /* A request that is also a PACKET_ACK, for the other direction. */
 };
 
 struct packet {
@@ -55,6 +56,8 @@ struct packet {
 		uint32_t value;
 	};
 	uint64_t address;
+	uint32_t acked_psn; /* These two go with PACKET_ACKS. */
+	uint32_t acked_attempt;
 };
 
 struct atomic_operands {

@@ -47,6 +47,8 @@ struct record {
 	_Alignas(CACHE_LINE) uint8_t payload[];
 };
 
+_Static_assert(sizeof(struct record) == CACHE_LINE, "one line brings a packet");
+
 struct ring_side {
 	APART _Atomic uint64_t consumed;
 	APART _Atomic uint64_t produced; /* Read only to detect a destroyed stamp. */

@@ -5,14 +5,14 @@
 
 #include "soft/sys.h"
 
-static bool attentive_now;
+bool links_attentive;
 static uint32_t armed_count[WAKE_ALWAYS];
 
 void link_show_wakefulness(struct link *link)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(armed_count); i++)
 		poke(&link->ours->armed[i], armed_count[i] != 0);
-	link->ours->attentive = attentive_now;
+	link->ours->attentive = links_attentive;
 }
 
 static void ring_bell(struct link *link)
@@ -41,7 +41,9 @@ void link_notify(struct link *link)
 
 void links_set_attentive(bool attentive)
 {
-	attentive_now = attentive;
+	links_attentive = attentive;
+	if (!attentive)
+		links_release_acknowledgements();
 	links_for_each(link) if (link->state == LINK_UP) poke(&link->ours->attentive, attentive);
 	fence(memory_order_seq_cst);
 }

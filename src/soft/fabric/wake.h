@@ -9,6 +9,8 @@
 
 #include "soft/fabric/link.h"
 
+extern bool links_attentive;
+
 /* Tells the peer of new packets and new room, if it needs telling. */
 void link_notify(struct link *link);
 

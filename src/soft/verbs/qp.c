@@ -39,7 +39,7 @@ void qps_lose_link(const struct link *link)
 		qp->sq.link = NULL;
 		list_remove(&qp->sq.waiter.node);
 		if (qp->verbs.qp_type == IBV_QPT_RC)
-			requester_lose_peer(qp);
+			requester_lose_peer(qp, link);
 		else
 			send_queue_run(qp);
 	}

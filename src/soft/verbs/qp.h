@@ -57,6 +57,7 @@ struct send_queue {
 	uint8_t rnr_retries;
 	int64_t trouble_since;
 	struct timer timer;
+	uint64_t sent_until; /* The link's position after our latest packet. */
 	struct link_waiter waiter;
 	struct link *link;
 	enum wake peer_wake;
@@ -169,8 +170,9 @@ int batch_init(struct qp *qp, uint64_t operations);
 /* requester.c */
 void requester_run(struct qp *qp);
 void requester_receive(struct link *link, const struct packet *packet, const uint8_t *payload);
+void requester_take_piggyback(struct link *link, const struct packet *request);
 void requester_expire(struct qp *qp);
-void requester_lose_peer(struct qp *qp);
+void requester_lose_peer(struct qp *qp, const struct link *link);
 
 /* responder.c */
 void responder_receive(struct link *link, const struct packet *packet, const uint8_t *payload);

@@ -94,7 +94,9 @@ static bool send_packet(struct qp *qp, struct send_request *request)
 		.address = request->address,
 	};
 
+	link_piggyback(sq->link, &packet);
 	link_commit(sq->link, &packet, one_sided ? WAKE_IF_ASLEEP : sq->peer_wake);
+	sq->sent_until = sq->link->produced;
 	if (one_sided && awaited)
 		link_expect_service(sq->link);
 	sq->sent += size;
@@ -267,18 +269,52 @@ static void take_refusal(struct qp *qp, const struct packet *packet)
 		send_queue_complete(qp, IBV_WC_BAD_RESP_ERR);
 }
 
-void requester_receive(struct link *link, const struct packet *packet, const uint8_t *payload)
+static struct qp *find_addressee(const struct link *link, const struct packet *packet)
 {
 	struct qp *qp = qp_find(packet->dest);
 
-	if (!qp || qp->sq.link != link || qp->verbs.qp_type != IBV_QPT_RC ||
-	    packet->source != qp->attr.dest_qp_num || !qp_receives(qp))
+	return qp && qp->sq.link == link && qp->verbs.qp_type == IBV_QPT_RC &&
+			       packet->source == qp->attr.dest_qp_num && qp_receives(qp)
+		       ? qp
+		       : NULL;
+}
+
+static bool is_under_way(const struct send_queue *sq, uint32_t number, uint32_t attempt)
+{
+	return attempt == sq->attempt && number - sq->done < sq->next - sq->done;
+}
+
+static void go_on(struct qp *qp)
+{
+	if (qp->sq.next != qp->sq.posted || unlikely(qp->attr.sq_draining))
+		send_queue_run(qp);
+}
+
+void requester_take_piggyback(struct link *link, const struct packet *request)
+{
+	struct qp *qp = find_addressee(link, request);
+
+	if (!qp)
+		return;
+
+	uint32_t number = request->acked_psn - qp->sq.first_psn;
+
+	if (is_under_way(&qp->sq, number, request->acked_attempt))
+		acknowledge(qp, number + 1);
+	go_on(qp);
+}
+
+void requester_receive(struct link *link, const struct packet *packet, const uint8_t *payload)
+{
+	struct qp *qp = find_addressee(link, packet);
+
+	if (!qp)
 		return;
 
 	struct send_queue *sq = &qp->sq;
 	uint32_t number = packet->psn - sq->first_psn;
 	bool current = packet->attempt == sq->attempt;
-	bool under_way = current && number - sq->done < sq->next - sq->done;
+	bool under_way = is_under_way(sq, number, packet->attempt);
 
 	switch (packet->type) {
 	case PACKET_ACK:
@@ -300,8 +336,7 @@ void requester_receive(struct link *link, const struct packet *packet, const uin
 		if (number == sq->done && (under_way || (current && sq->sent)))
 			take_refusal(qp, packet);
 	}
-	if (sq->next != sq->posted || unlikely(qp->attr.sq_draining))
-		send_queue_run(qp);
+	go_on(qp);
 }
 
 void requester_expire(struct qp *qp)
@@ -311,9 +346,12 @@ void requester_expire(struct qp *qp)
 }
 
 /* Hardware would retry for seconds. Posted receives stay, as they do there. */
-void requester_lose_peer(struct qp *qp)
+void requester_lose_peer(struct qp *qp, const struct link *link)
 {
 	qp->sq.peer_lost = true;
+	/* It may have died with an acknowledgement delayed. */
+	if (!qp->sq.fetches && link_has_consumed(link, qp->sq.sent_until) && qp_receives(qp))
+		acknowledge(qp, qp->sq.next);
 	if (qp->sq.done == qp->sq.posted)
 		return;
 	log_error("soft: QP %#x: the process of its peer, QP %#x, is gone", qp->verbs.qp_num,
