@@ -10,6 +10,7 @@
 #include "rsocket/fdtable.h"
 #include "rsocket/kernel.h"
 #include "rsocket/poll.h"
+#include "rsocket/quick.h"
 #include "rsocket/stream.h"
 
 /* Gives the call a reference to @fd's file. An open descriptor of another kind is @mismatch. */
@@ -101,15 +102,23 @@ static ssize_t receive_buffer(int socket, void *buffer, size_t size, int flags,
 	return result;
 }
 
+static ssize_t receive_plainly(int socket, void *buffer, size_t size, int flags)
+{
+	pthread_testcancel();
+	return api_size_result(quick_receive(socket, buffer, size, flags))
+		       ?: receive_buffer(socket, buffer, size, flags, NULL, NULL);
+}
+
 EXPORT ssize_t rrecv(int socket, void *buf, size_t len, int flags)
 {
-	return receive_buffer(socket, buf, len, flags, NULL, NULL);
+	return receive_plainly(socket, buf, len, flags);
 }
 
 EXPORT ssize_t rrecvfrom(int socket, void *buf, size_t len, int flags, struct sockaddr *src_addr,
 			 socklen_t *addrlen)
 {
-	return receive_buffer(socket, buf, len, flags, src_addr, addrlen);
+	return src_addr ? receive_buffer(socket, buf, len, flags, src_addr, addrlen)
+			: receive_plainly(socket, buf, len, flags);
 }
 
 EXPORT ssize_t rrecvmsg(int socket, struct msghdr *msg, int flags)
@@ -125,7 +134,8 @@ static ssize_t read_vector(int socket, const struct iovec *vector, int count)
 
 EXPORT ssize_t rread(int socket, void *buf, size_t count)
 {
-	return read_vector(socket, &(struct iovec){ buf, count }, 1);
+	return count ? receive_plainly(socket, buf, count, 0)
+		     : read_vector(socket, &(struct iovec){ buf, count }, 1);
 }
 
 EXPORT ssize_t rreadv(int socket, const struct iovec *iov, int iovcnt)
@@ -143,19 +153,26 @@ static ssize_t send_buffer(int socket, const void *buffer, size_t size, int flag
 		.msg_iovlen = 1,
 	};
 
-	pthread_testcancel();
 	return ON_SOCKET(socket, sock_send(sock, &message, flags));
+}
+
+static ssize_t send_to(int socket, const void *buffer, size_t size, int flags,
+		       const struct sockaddr *destination, socklen_t destination_size)
+{
+	pthread_testcancel();
+	return quick_send(socket, buffer, size, flags)
+		       ?: send_buffer(socket, buffer, size, flags, destination, destination_size);
 }
 
 EXPORT ssize_t rsend(int socket, const void *buf, size_t len, int flags)
 {
-	return send_buffer(socket, buf, len, flags, NULL, 0);
+	return send_to(socket, buf, len, flags, NULL, 0);
 }
 
 EXPORT ssize_t rsendto(int socket, const void *buf, size_t len, int flags,
 		       const struct sockaddr *dest_addr, socklen_t addrlen)
 {
-	return send_buffer(socket, buf, len, flags, dest_addr, addrlen);
+	return send_to(socket, buf, len, flags, dest_addr, addrlen);
 }
 
 EXPORT ssize_t rsendmsg(int socket, const struct msghdr *msg, int flags)
@@ -166,7 +183,7 @@ EXPORT ssize_t rsendmsg(int socket, const struct msghdr *msg, int flags)
 
 EXPORT ssize_t rwrite(int socket, const void *buf, size_t count)
 {
-	return send_buffer(socket, buf, count, 0, NULL, 0);
+	return send_to(socket, buf, count, 0, NULL, 0);
 }
 
 EXPORT ssize_t rwritev(int socket, const struct iovec *iov, int iovcnt)

@@ -83,14 +83,14 @@ int flow_message(struct flow *flow, uint32_t message)
 	}
 }
 
-static bool is_over(const struct flow *flow)
+bool flow_may_have_work(const struct flow *flow)
 {
-	return flow->tx.end_sent >= FLOW_DISCONNECT || flow->rx.end >= FLOW_DISCONNECT;
-}
+	const struct flow_receiver *rx = &flow->rx;
+	bool may_publish = pool_is_grown(&rx->pool) ? rx->published - rx->closed < PUBLISHED_MAX
+						    : pool_can_take(&rx->pool);
 
-static bool queue_is_full(const struct flow *flow)
-{
-	return flow->tx.posted - flow->tx.completed >= flow->config.queue_depth;
+	return may_publish || rx->recall != RECALL_NONE || receiver_credits_due(flow) ||
+	       sender_has_work(&flow->tx);
 }
 
 bool flow_next_work(struct flow *flow, struct work *work)
@@ -98,29 +98,24 @@ bool flow_next_work(struct flow *flow, struct work *work)
 	struct flow_sender *tx = &flow->tx;
 	bool for_receiver = receiver_has_work(flow);
 
-	if ((!for_receiver && !sender_has_work(tx)) || queue_is_full(flow) || is_over(flow))
+	if ((!for_receiver && !sender_has_work(tx)) || flow_queue_is_full(flow) ||
+	    flow_is_over(flow))
 		return false;
 
 	*work = (struct work){ .serial = tx->posted + 1 };
 	if (!(for_receiver && receiver_next_work(flow, work)) && !sender_next_work(flow, work))
 		return false;
 
-	tx->posted++;
-	if (tx->posted - tx->signalled >= min((uint32_t)SIGNAL_EVERY, flow->config.queue_depth))
-		work->signalled = true;
-	if (work->signalled) {
-		tx->signalled = tx->posted;
-		tx->probe_wanted = false;
-	}
+	flow_count_work(flow, work);
 	return true;
 }
 
 bool flow_is_held_up(const struct flow *flow)
 {
-	if (is_over(flow))
-		return false;
-	return sender_has_backlog(&flow->tx) ||
-	       (queue_is_full(flow) && (receiver_has_work(flow) || sender_has_work(&flow->tx)));
+	return (sender_has_backlog(&flow->tx) ||
+		(flow_queue_is_full(flow) &&
+		 (receiver_has_work(flow) || sender_has_work(&flow->tx)))) &&
+	       !flow_is_over(flow);
 }
 
 void flow_set_limits(struct flow *flow, size_t send_limit, size_t receive_limit)

@@ -13,10 +13,16 @@
 #include "rsocket/pool.h"
 #include "rsocket/wire.h"
 
+/* For the rare part of a function on the data path, whose frame would burden the common part. */
+#define OUT_OF_LINE __attribute__((noinline))
+
 /* Entries in the table where the peer publishes its buffers. */
 #define FLOW_TARGETS 8
 /* Receives to keep posted beyond the credits granted, for the messages that cost none. */
 #define FLOW_SPARE_RECEIVES 16
+
+/* With this many works in flight the queue is busy, and small sends wait for company. */
+#define FLOW_BUSY_AT 16
 
 #define FLOW_SEND_RESIDENT (8 * 1024)
 #define FLOW_RECEIVE_RESIDENT (16 * 1024)
@@ -89,7 +95,8 @@ struct flow_sender {
 	uint32_t posted; /* These three count works. */
 	uint32_t signalled;
 	uint32_t completed;
-	bool hurried; /* Post what waits without merging more. */
+	bool hurried;   /* Post what waits without merging more. */
+	bool gathering; /* The caller's to set: one message in flight makes the queue busy. */
 	bool probe_wanted;
 
 	enum flow_end end_wanted;
@@ -131,6 +138,21 @@ struct flow {
 	const char *fault;                  /* What the peer did, after -EPROTO. */
 };
 
+/* Either way a completion is sure to come. */
+static inline bool flow_queue_is_busy(const struct flow_sender *tx)
+{
+	return tx->posted - tx->completed >= FLOW_BUSY_AT ||
+	       (tx->gathering && tx->signalled != tx->completed);
+}
+
+/* Would a send now have to wait for a completion or a credit, or behind bytes that do? */
+static inline bool flow_is_busy(const struct flow *flow)
+{
+	const struct flow_sender *tx = &flow->tx;
+
+	return tx->waiting || flow_queue_is_busy(tx) || tx->count == tx->limit;
+}
+
 static inline size_t flow_tables_size(uint32_t mappings)
 {
 	return FLOW_TARGETS * sizeof(struct wire_buffer) + mappings * sizeof(struct wire_mapping);
@@ -146,6 +168,8 @@ void flow_destroy(struct flow *flow);
 int flow_message(struct flow *flow, uint32_t message);
 void flow_completed(struct flow *flow, uint32_t serial);
 
+/* False if flow_next_work() would surely say no. It is much the cheaper. */
+bool flow_may_have_work(const struct flow *flow);
 /* Fills in the next work to post; false if there is none for now. */
 bool flow_next_work(struct flow *flow, struct work *work);
 /* After flow_next_work() said no: is there work that waits for a completion or a message? */
@@ -154,6 +178,13 @@ bool flow_is_held_up(const struct flow *flow);
 /* Each accepts at most one chunk's worth, so that the caller can post it while copying the next. */
 size_t flow_send(struct flow *flow, struct cursor *from);
 size_t flow_write_at(struct flow *flow, struct cursor *from, struct wire_buffer to);
+/* Accepts all of the bytes or none, and none unless the chunk being filled has room for them. */
+bool flow_send_whole(struct flow *flow, const void *data, size_t size);
+/*
+ * Makes the bytes the next work, if nothing is to go before them. They are not copied, so the
+ * caller must post that work inline and at once.
+ */
+bool flow_send_at_once(struct flow *flow, const void *data, size_t size, struct work *work);
 /* Makes the last byte accepted urgent. Call it before that byte can be posted. */
 void flow_mark_urgent(struct flow *flow);
 bool flow_can_send(const struct flow *flow);
@@ -163,6 +194,8 @@ void flow_announce(struct flow *flow, struct flow_announcement *announcement);
 
 /* Reads at most @most bytes, and at most one chunk's worth. */
 size_t flow_receive(struct flow *flow, struct cursor *to, size_t most);
+/* Reads all of the bytes or none, and none unless they lie in one chunk. */
+bool flow_receive_whole(struct flow *flow, void *data, size_t size);
 /* Copies up to @most unread bytes, from the one after the first @skip, and leaves them unread. */
 size_t flow_peek(const struct flow *flow, struct cursor to, size_t skip, size_t most);
 

@@ -11,6 +11,7 @@
 #define PUBLISHED_MAX 4
 #define SIGNAL_EVERY 8
 
+_Static_assert(SIGNAL_EVERY <= FLOW_BUSY_AT, "a busy queue has a completion coming");
 _Static_assert(PUBLISHED_MAX + POOL_RESIDENTS <= FLOW_TARGETS, "a recall fits the table");
 
 static inline bool serial_before(uint32_t a, uint32_t b)
@@ -28,6 +29,30 @@ static inline void work_set_message(struct work *work, enum wire_type type, uint
 {
 	work->has_message = true;
 	work->message = wire_message(type, value);
+}
+
+static inline bool flow_is_over(const struct flow *flow)
+{
+	return flow->tx.end_sent >= FLOW_DISCONNECT || flow->rx.end >= FLOW_DISCONNECT;
+}
+
+static inline bool flow_queue_is_full(const struct flow *flow)
+{
+	return flow->tx.posted - flow->tx.completed >= flow->config.queue_depth;
+}
+
+/* Gives a work that has been made its place in the send queue. */
+static inline void flow_count_work(struct flow *flow, struct work *work)
+{
+	struct flow_sender *tx = &flow->tx;
+
+	tx->posted++;
+	if (tx->posted - tx->signalled >= min((uint32_t)SIGNAL_EVERY, flow->config.queue_depth))
+		work->signalled = true;
+	if (work->signalled) {
+		tx->signalled = tx->posted;
+		tx->probe_wanted = false;
+	}
 }
 
 /* flow_sender.c: our bytes, the peer's buffers and mappings, and the credits that we spend. */

@@ -151,6 +151,15 @@ bool receiver_next_work(struct flow *flow, struct work *work)
 
 /* What the program asks of us. */
 
+static void note_taken(struct flow_receiver *rx, struct chunk *chunk, uint32_t length)
+{
+	chunk->taken += length;
+	rx->unread -= length;
+	rx->consumed += length;
+	if (chunk->taken == chunk->end)
+		pool_put_first(&rx->pool, &rx->chunks);
+}
+
 size_t flow_receive(struct flow *flow, struct cursor *to, size_t most)
 {
 	struct flow_receiver *rx = &flow->rx;
@@ -163,12 +172,19 @@ size_t flow_receive(struct flow *flow, struct cursor *to, size_t most)
 		(uint32_t)min(min(to->left, most), (size_t)(chunk->filled - chunk->taken));
 
 	cursor_scatter(to, chunk->data + chunk->taken, length);
-	chunk->taken += length;
-	rx->unread -= length;
-	rx->consumed += length;
-	if (chunk->taken == chunk->end)
-		pool_put_first(&rx->pool, &rx->chunks);
+	note_taken(rx, chunk, length);
 	return length;
+}
+
+bool flow_receive_whole(struct flow *flow, void *data, size_t size)
+{
+	struct chunk *chunk = chunk_first(&flow->rx.chunks);
+
+	if (!chunk || size > chunk->filled - chunk->taken)
+		return false;
+	memcpy(data, chunk->data + chunk->taken, size);
+	note_taken(&flow->rx, chunk, (uint32_t)size);
+	return true;
 }
 
 size_t flow_peek(const struct flow *flow, struct cursor to, size_t skip, size_t most)

@@ -5,8 +5,6 @@
 #define SEND_CHUNK_MAX (64 * 1024)
 #define AMPLE_ROOM_MAX (64 * 1024)
 
-/* With this many works in flight the queue is busy, and small sends wait for company. */
-#define BUSY_AT (2 * SIGNAL_EVERY)
 #define MERGE_BELOW 4096
 
 /* Between two of upstream's polls we can owe it two publications, two grants and two ends. */
@@ -147,7 +145,7 @@ void flow_completed(struct flow *flow, uint32_t serial)
  * for them: never over half, or it would grant no more. It grants only as its program reads, and
  * the last of a stream may dip into what is kept, so that closing does not wait for a reader.
  */
-static int credits_kept(const struct flow *flow)
+static inline int credits_kept(const struct flow *flow)
 {
 	if (flow->peer.extended)
 		return 0;
@@ -157,7 +155,7 @@ static int credits_kept(const struct flow *flow)
 	return max(least, flow->peer.credits / (flow->tx.end_wanted == FLOW_OPEN ? 4 : 16));
 }
 
-static bool has_credit(const struct flow *flow)
+static inline bool has_credit(const struct flow *flow)
 {
 	return (uint16_t)(flow->tx.limit - flow->tx.count) > credits_kept(flow);
 }
@@ -203,6 +201,16 @@ static bool make_urgent(struct flow *flow, struct work *work)
 	return true;
 }
 
+/* Takes the first @length bytes off a buffer of the peer's. */
+static struct wire_buffer cut_from(struct wire_buffer *buffer, uint32_t length)
+{
+	struct wire_buffer front = { buffer->address, buffer->key, length };
+
+	buffer->address += length;
+	buffer->length -= length;
+	return front;
+}
+
 /* Moves waiting bytes into a work: as many as one chunk holds and @to has room for. */
 static void take_waiting(struct flow *flow, struct wire_buffer *to, struct work *work)
 {
@@ -210,11 +218,9 @@ static void take_waiting(struct flow *flow, struct wire_buffer *to, struct work 
 	struct chunk *chunk = tx->posting;
 	uint32_t length = min(chunk->filled - chunk->taken, to->length);
 
-	work->to = (struct wire_buffer){ to->address, to->key, length };
+	work->to = cut_from(to, length);
 	work->from = chunk->data + chunk->taken;
 	work->local_key = chunk->local_key;
-	to->address += length;
-	to->length -= length;
 	chunk->taken += length;
 	chunk->serial = work->serial;
 	tx->waiting -= length;
@@ -229,7 +235,27 @@ static void take_waiting(struct flow *flow, struct wire_buffer *to, struct work 
 
 static bool waits_for_company(const struct flow_sender *tx)
 {
-	return tx->posted - tx->completed >= BUSY_AT && tx->waiting < MERGE_BELOW && !tx->hurried;
+	return flow_queue_is_busy(tx) && tx->waiting < MERGE_BELOW && !tx->hurried;
+}
+
+/* Makes a message of a work that has taken its place in the target in use. */
+static inline void announce_data(struct flow *flow, struct work *work)
+{
+	struct flow_sender *tx = &flow->tx;
+
+	if (!tx->targets[tx->target_in_use % FLOW_TARGETS].length)
+		tx->target_in_use++;
+	tx->count++;
+	work->signalled |= tx->gathering;
+	if (flow->peer.extended) {
+		uint32_t increase = min((uint32_t)receiver_credits_owed(flow), WIRE_INCREASE_MAX);
+
+		flow->rx.limit += (uint16_t)increase;
+		work_set_message(work, WIRE_DATA_AND_CREDITS,
+				 increase << WIRE_LENGTH_BITS | work->to.length);
+	} else {
+		work_set_message(work, WIRE_DATA, work->to.length);
+	}
 }
 
 static bool make_data(struct flow *flow, struct work *work)
@@ -245,18 +271,7 @@ static bool make_data(struct flow *flow, struct work *work)
 		return false;
 
 	take_waiting(flow, target, work);
-	if (!target->length)
-		tx->target_in_use++;
-	tx->count++;
-	if (flow->peer.extended) {
-		uint32_t increase = min((uint32_t)receiver_credits_owed(flow), WIRE_INCREASE_MAX);
-
-		flow->rx.limit += (uint16_t)increase;
-		work_set_message(work, WIRE_DATA_AND_CREDITS,
-				 increase << WIRE_LENGTH_BITS | work->to.length);
-	} else {
-		work_set_message(work, WIRE_DATA, work->to.length);
-	}
+	announce_data(flow, work);
 	return true;
 }
 
@@ -307,6 +322,14 @@ static struct chunk *open_chunk(const struct flow_sender *tx)
 	return last->filled < last->end ? last : NULL;
 }
 
+static void note_filled(struct flow_sender *tx, struct chunk *chunk, uint32_t length)
+{
+	chunk->filled += length;
+	if (!tx->waiting)
+		tx->posting = chunk;
+	tx->waiting += length;
+}
+
 static size_t accept_bytes(struct flow_sender *tx, struct cursor *from, size_t most)
 {
 	struct chunk *chunk = open_chunk(tx);
@@ -326,10 +349,7 @@ static size_t accept_bytes(struct flow_sender *tx, struct cursor *from, size_t m
 	uint32_t length = (uint32_t)min(most, (size_t)(chunk->end - chunk->filled));
 
 	cursor_gather(from, chunk->data + chunk->filled, length);
-	chunk->filled += length;
-	if (!tx->waiting)
-		tx->posting = chunk;
-	tx->waiting += length;
+	note_filled(tx, chunk, length);
 	return length;
 }
 
@@ -341,6 +361,41 @@ size_t flow_send(struct flow *flow, struct cursor *from)
 	tx->room -= length;
 	tx->accepted += length;
 	return length;
+}
+
+bool flow_send_whole(struct flow *flow, const void *data, size_t size)
+{
+	struct flow_sender *tx = &flow->tx;
+	struct chunk *chunk = open_chunk(tx);
+
+	if (!chunk || size > chunk->end - chunk->filled || size > tx->room)
+		return false;
+	memcpy(chunk->data + chunk->filled, data, size);
+	note_filled(tx, chunk, (uint32_t)size);
+	tx->room -= size;
+	tx->accepted += size;
+	return true;
+}
+
+bool flow_send_at_once(struct flow *flow, const void *data, size_t size, struct work *work)
+{
+	struct flow_sender *tx = &flow->tx;
+	struct wire_buffer *target = &tx->targets[tx->target_in_use % FLOW_TARGETS];
+
+	if (!tx->room || size > target->length || sender_has_work(tx) || flow_is_busy(flow) ||
+	    flow_queue_is_full(flow) || !has_credit(flow) || flow_is_over(flow))
+		return false;
+	work->to = cut_from(target, (uint32_t)size);
+	work->from = data;
+	work->local_key = 0;
+	work->serial = tx->posted + 1;
+	work->signalled = false;
+	tx->room -= size;
+	tx->accepted += size;
+	flow->traffic += size;
+	announce_data(flow, work);
+	flow_count_work(flow, work);
+	return true;
 }
 
 void flow_mark_urgent(struct flow *flow)

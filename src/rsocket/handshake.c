@@ -8,6 +8,8 @@
 #define RESOLVE_TIMEOUT_MS 5000
 #define ACCEPT_PATIENCE (10 * NS_PER_S)
 #define RETRY_FOR_EVER 7
+/* Hardware takes 7 as a count here too, but rxe would wait for a dead peer for ever. */
+#define RETRIES 6
 
 /*
  * On iWARP the end that connected must send first: siw fails a connect whose reply has data hard
@@ -169,6 +171,7 @@ static int begin_connecting(struct stream *stream, const union sockaddr_any *add
 	int result = prepare_id(stream, address->sa.sa_family);
 
 	stream->peer = *address;
+
 	if (result == 0 && sock->options.tos)
 		result = set_id_option(stream->id, RDMA_OPTION_ID_TOS, &sock->options.tos, 1);
 	if (result == 0 &&
@@ -268,7 +271,7 @@ static int send_request(struct stream *stream)
 		/* Some iWARP devices open a connection with an empty read. */
 		.initiator_depth = id_is_iwarp(stream->id),
 		.flow_control = 1,
-		.retry_count = RETRY_FOR_EVER,
+		.retry_count = RETRIES,
 		.rnr_retry_count = RETRY_FOR_EVER,
 	};
 	stream->state = STREAM_CONNECTING;
@@ -295,7 +298,8 @@ static int resolve_route(struct stream *stream)
 	handshake_copy_address(&stream->local, rdma_get_local_addr(stream->id));
 	handshake_copy_address(&stream->peer, rdma_get_peer_addr(stream->id));
 	stream->state = STREAM_RESOLVING_ROUTE;
-	file_wake(&stream->sock.file, WAKE_REARM);
+	if (stream->name_wanted)
+		file_wake(&stream->sock.file, WAKE_REARM);
 	if (options->route ? rdma_set_option(stream->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
 					     options->route, options->route_size)
 			   : rdma_resolve_route(stream->id, RESOLVE_TIMEOUT_MS))

@@ -53,7 +53,7 @@ static int publish(struct stream *stream, struct mapping *mapping, void *buffer,
 			    "the peer's RDMA_IOMAPSIZE of %u has no room for another mapping",
 			    stream->flow.peer.mappings);
 
-	int result = region_register(stream->link.pd, buffer, mapping->size, REGION_REMOTE,
+	int result = region_register(stream->link.gear.pd, buffer, mapping->size, REGION_REMOTE,
 				     &mapping->mr);
 
 	if (result < 0)

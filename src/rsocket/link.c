@@ -13,6 +13,14 @@
 
 #define COMPLETIONS_AT_ONCE 32
 #define WORKS_AT_ONCE 16
+/*
+ * Receives are posted again several at a time, and by choice when a poll finds nothing: then no
+ * answer waits for it. The queue has enough more than the flow counts on to cover those owed.
+ */
+#define RECEIVES_OWED_IDLE 8
+#define RECEIVES_OWED_MAX 15
+#define EXTRA_RECEIVES (FLOW_SPARE_RECEIVES + RECEIVES_OWED_MAX)
+
 #define RECEIVE_ID UINT64_MAX
 #define IGNORED_ID (UINT64_MAX - 1)
 
@@ -35,7 +43,7 @@ static uint32_t requests_per_work(const struct link *link)
 
 static uint32_t receive_count(const struct link *link)
 {
-	return link->sizes.receive_queue + FLOW_SPARE_RECEIVES;
+	return link->sizes.receive_queue + EXTRA_RECEIVES;
 }
 
 static void fit_to_device(struct link *link)
@@ -48,7 +56,7 @@ static void fit_to_device(struct link *link)
 	    ibv_query_device(link->id->verbs, &device) == 0) {
 		uint32_t requests = (uint32_t)min(device.max_qp_wr, device.max_cqe / 2);
 
-		most = min(most, requests / requests_per_work(link) - FLOW_SPARE_RECEIVES);
+		most = min(most, requests / requests_per_work(link) - EXTRA_RECEIVES);
 	}
 	sizes->send_queue = clamp(sizes->send_queue, QUEUE_MIN, most);
 	sizes->receive_queue = clamp(sizes->receive_queue, QUEUE_MIN, most);
@@ -59,8 +67,8 @@ static int create_qp(struct link *link)
 	/* No query tells how much a device takes inline: only a refusal does. */
 	for (uint32_t wanted = link->sizes.inline_data;; wanted /= 2) {
 		struct ibv_qp_init_attr attributes = {
-			.send_cq = link->queue.cq,
-			.recv_cq = link->queue.cq,
+			.send_cq = link->gear.queue.cq,
+			.recv_cq = link->gear.queue.cq,
 			.qp_type = IBV_QPT_RC,
 			.cap = {
 				.max_send_wr = link->sizes.send_queue * requests_per_work(link) +
@@ -72,7 +80,7 @@ static int create_qp(struct link *link)
 			},
 		};
 
-		if (rdma_create_qp(link->id, link->pd, &attributes) == 0) {
+		if (rdma_create_qp(link->id, link->gear.pd, &attributes) == 0) {
 			link->sizes.inline_data = attributes.cap.max_inline_data;
 			return 0;
 		}
@@ -90,23 +98,23 @@ static int create_memory(struct link *link, struct flow_config *config)
 	size_t inbox_at = stages_at + (staged ? link->sizes.send_queue * sizeof(*link->stages) : 0);
 	size_t size =
 		inbox_at + (id_is_iwarp(link->id) ? receive_count(link) * sizeof(uint32_t) : 0);
-	int result = region_create(link->pd, size, REGION_REMOTE, &link->resident);
+	int result = gear_get_memory(&link->gear, size);
 
 	if (result < 0)
 		return result;
 
-	uint8_t *base = link->resident->addr;
+	uint8_t *base = link->gear.resident->addr;
 
 	link->stages = staged ? (void *)(base + stages_at) : NULL;
 	link->inbox = id_is_iwarp(link->id) ? (void *)(base + inbox_at) : NULL;
-	region_source_init(&link->source, link->pd);
+	region_source_init(&link->source, link->gear.pd);
 
 	config->source = &link->source.source;
-	config->send_memory = region_chunk(link->resident, 0, FLOW_SEND_RESIDENT);
+	config->send_memory = region_chunk(link->gear.resident, 0, FLOW_SEND_RESIDENT);
 	config->receive_memory =
-		region_chunk(link->resident, FLOW_SEND_RESIDENT, FLOW_RECEIVE_RESIDENT);
+		region_chunk(link->gear.resident, FLOW_SEND_RESIDENT, FLOW_RECEIVE_RESIDENT);
 	config->tables = base + tables_at;
-	config->tables_key = link->resident->rkey;
+	config->tables_key = link->gear.resident->rkey;
 	config->mappings = link->sizes.mappings;
 	config->queue_depth = link->sizes.send_queue;
 	config->credits = (uint16_t)link->sizes.receive_queue;
@@ -133,7 +141,7 @@ static int post_receives(struct link *link, uint32_t slot, uint32_t count)
 			if (link->inbox)
 				buffers[i] = (struct ibv_sge){
 					(uintptr_t)&link->inbox[slot++ % receive_count(link)],
-					sizeof(*link->inbox), link->resident->lkey
+					sizeof(*link->inbox), link->gear.resident->lkey
 				};
 		}
 
@@ -152,13 +160,9 @@ int link_create(struct link *link, struct rdma_cm_id *id, struct link_sizes size
 	*link = (struct link){ .id = id, .sizes = sizes };
 	fit_to_device(link);
 
-	link->pd = ibv_alloc_pd(id->verbs);
-	if (!link->pd)
-		return fail_errno("cannot allocate a protection domain");
-
 	uint32_t completions =
 		link->sizes.send_queue * requests_per_work(link) + receive_count(link);
-	int result = queue_create(&link->queue, id->verbs, (int)completions) ?:
+	int result = gear_get(&link->gear, id->verbs, (int)completions) ?:
 		     create_qp(link) ?: create_memory(link, config);
 
 	if (result < 0)
@@ -173,13 +177,10 @@ void link_stop(struct link *link)
 		rdma_destroy_qp(link->id);
 }
 
-void link_destroy(struct link *link)
+void link_destroy(struct link *link, bool spare)
 {
 	link_stop(link);
-	region_destroy(link->resident);
-	queue_destroy(&link->queue);
-	if (link->pd)
-		ibv_dealloc_pd(link->pd);
+	(spare ? gear_keep : gear_destroy)(&link->gear);
 	*link = (struct link){ 0 };
 }
 
@@ -198,7 +199,7 @@ static int take_message(struct link *link, struct flow *flow, const struct ibv_w
 	return flow_message(flow, flow->peer.swapped ? bswap_32(message) : message);
 }
 
-static int failure_of(const struct ibv_wc *completion)
+static OUT_OF_LINE int failure_of(const struct ibv_wc *completion)
 {
 	if (completion->status == IBV_WC_WR_FLUSH_ERR)
 		return -ENOLINK;
@@ -207,50 +208,63 @@ static int failure_of(const struct ibv_wc *completion)
 	return -ECONNRESET;
 }
 
-int link_collect(struct link *link, struct flow *flow)
+static OUT_OF_LINE int pay_receives(struct link *link)
 {
-	struct ibv_wc completions[COMPLETIONS_AT_ONCE];
-	int count = COMPLETIONS_AT_ONCE;
-	int failure = 0;
+	uint32_t owed = link->receives_owed;
 
-	/* The bound keeps a peer that floods us from holding the caller here. */
-	for (int seen = 0; count == COMPLETIONS_AT_ONCE && seen < link->queue.size; seen += count) {
-		uint32_t first_slot = link->inbox_next;
-		uint32_t received = 0;
+	link->receives_owed = 0;
+	return post_receives(link, link->inbox_next + receive_count(link) - owed, owed) ? -ENOLINK
+											: 0;
+}
 
-		count = ibv_poll_cq(link->queue.cq, COMPLETIONS_AT_ONCE, completions);
-		if (count < 0)
-			return fail(ECONNRESET, "cannot poll the completion queue");
-
-		/* Messages may follow a failed send, and the last of them may be a clean end. */
-		for (const struct ibv_wc *wc = completions; wc < completions + count; wc++) {
-			if (wc->status != IBV_WC_SUCCESS) {
-				failure = failure ?: failure_of(wc);
-			} else if (wc->wr_id == IGNORED_ID) {
-				continue;
-			} else if (wc->wr_id != RECEIVE_ID) {
-				flow_completed(flow, (uint32_t)wc->wr_id);
-			} else if (take_message(link, flow, wc) == 0) {
-				received++;
-			} else {
+/* Messages may follow a failed send, and the last of them may be a clean end. */
+static int take_completions(struct link *link, struct flow *flow, const struct ibv_wc *completions,
+			    int count, int failure)
+{
+	for (const struct ibv_wc *wc = completions; wc < completions + count; wc++) {
+		if (unlikely(wc->status != IBV_WC_SUCCESS)) {
+			failure = failure ?: failure_of(wc);
+		} else if (wc->wr_id == RECEIVE_ID) {
+			if (take_message(link, flow, wc) < 0)
 				return -EPROTO;
-			}
+			link->receives_owed++;
+		} else if (wc->wr_id != IGNORED_ID) {
+			flow_completed(flow, (uint32_t)wc->wr_id);
 		}
-		if (!failure && post_receives(link, first_slot, received) < 0)
-			failure = -ENOLINK;
 	}
 	return failure;
 }
 
+int link_collect(struct link *link, struct flow *flow)
+{
+	struct ibv_wc completions[COMPLETIONS_AT_ONCE];
+	int failure = 0;
+	int seen = 0;
+	int count;
+
+	/* The bound keeps a peer that floods us from holding the caller here. */
+	do {
+		count = ibv_poll_cq(link->gear.queue.cq, COMPLETIONS_AT_ONCE, completions);
+		if (unlikely(count < 0))
+			return fail(ECONNRESET, "cannot poll the completion queue");
+		failure = take_completions(link, flow, completions, count, failure);
+		seen += count;
+		if (link->receives_owed > (seen ? RECEIVES_OWED_MAX : RECEIVES_OWED_IDLE) &&
+		    !failure)
+			failure = pay_receives(link);
+	} while (count == COMPLETIONS_AT_ONCE && seen < link->gear.queue.size &&
+		 failure != -EPROTO);
+	return failure;
+}
+
 struct batch {
-	struct work works[WORKS_AT_ONCE];
 	struct ibv_send_wr requests[2 * WORKS_AT_ONCE];
 	struct ibv_sge buffers[2 * WORKS_AT_ONCE];
 	size_t count;
 };
 
-static struct ibv_send_wr *add_request(struct link *link, struct batch *batch,
-				       enum ibv_wr_opcode opcode, struct ibv_sge buffer)
+static inline struct ibv_send_wr *add_request(struct link *link, struct batch *batch,
+					      enum ibv_wr_opcode opcode, struct ibv_sge buffer)
 {
 	struct ibv_send_wr *request = &batch->requests[batch->count];
 
@@ -268,7 +282,7 @@ static struct ibv_send_wr *add_request(struct link *link, struct batch *batch,
 	return request;
 }
 
-static void add_work(struct link *link, struct batch *batch, const struct work *work)
+static inline void add_work(struct link *link, struct batch *batch, const struct work *work)
 {
 	const void *entry = &work->entry;
 	const uint32_t *message = &work->message;
@@ -287,7 +301,8 @@ static void add_work(struct link *link, struct batch *batch, const struct work *
 		last = add_request(
 			link, batch, immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE,
 			(struct ibv_sge){ (uintptr_t)(work->from ?: entry), work->to.length,
-					  work->from ? work->local_key : link->resident->lkey });
+					  work->from ? work->local_key
+						     : link->gear.resident->lkey });
 		last->wr.rdma.remote_addr = work->to.address;
 		last->wr.rdma.rkey = work->to.key;
 		last->imm_data = htobe32(work->message);
@@ -298,7 +313,7 @@ static void add_work(struct link *link, struct batch *batch, const struct work *
 	if (!last || (link->inbox && work->has_message))
 		last = add_request(link, batch, IBV_WR_SEND,
 				   (struct ibv_sge){ (uintptr_t)message, sizeof(*message),
-						     link->resident->lkey });
+						     link->gear.resident->lkey });
 	if (work->signalled) {
 		last->wr_id = work->serial;
 		last->send_flags |= IBV_SEND_SIGNALED;
@@ -313,28 +328,61 @@ void link_nudge(struct link *link)
 	ibv_post_send(link->id->qp, &request, &refused);
 }
 
+/* Some providers refuse work for a queue pair that is down, instead of flushing it. */
+static inline int post_requests(struct link *link, struct ibv_send_wr *requests)
+{
+	struct ibv_send_wr *refused;
+	int error = ibv_post_send(link->id->qp, requests, &refused);
+
+	if (likely(!error))
+		return 0;
+	log_info("queue pair %u takes no more work: error %d", link->id->qp->qp_num, error);
+	return -ENOLINK;
+}
+
 int link_post(struct link *link, struct flow *flow)
 {
+	struct work works[WORKS_AT_ONCE];
 	struct batch batch;
-	size_t works;
+	size_t count;
 
 	do {
-		struct ibv_send_wr *refused;
-
 		batch.count = 0;
-		for (works = 0; works < WORKS_AT_ONCE && flow_next_work(flow, &batch.works[works]);
-		     works++)
-			add_work(link, &batch, &batch.works[works]);
-
-		/* Some providers refuse work for a queue pair that is down, instead of flushing it.
-		 */
-		int error = works ? ibv_post_send(link->id->qp, batch.requests, &refused) : 0;
-
-		if (error) {
-			log_info("queue pair %u takes no more work: error %d", link->id->qp->qp_num,
-				 error);
+		for (count = 0; count < WORKS_AT_ONCE && flow_next_work(flow, &works[count]);
+		     count++)
+			add_work(link, &batch, &works[count]);
+		if (count && post_requests(link, batch.requests) < 0)
 			return -ENOLINK;
-		}
-	} while (works == WORKS_AT_ONCE);
+	} while (count == WORKS_AT_ONCE);
 	return 0;
+}
+
+static OUT_OF_LINE int post_alone(struct link *link, const struct work *work)
+{
+	struct batch batch;
+
+	batch.count = 0;
+	add_work(link, &batch, work);
+	return post_requests(link, batch.requests);
+}
+
+int link_post_inline(struct link *link, const struct work *work)
+{
+	if (link->inbox)
+		return post_alone(link, work);
+
+	struct ibv_sge buffer = { (uintptr_t)work->from, work->to.length, 0 };
+	struct ibv_send_wr request;
+
+	/* Clearing the fields of other opcodes would take longer than all of this. */
+	request.wr_id = work->signalled ? work->serial : IGNORED_ID;
+	request.next = NULL;
+	request.sg_list = &buffer;
+	request.num_sge = 1;
+	request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+	request.send_flags = IBV_SEND_INLINE | (work->signalled ? IBV_SEND_SIGNALED : 0);
+	request.imm_data = htobe32(work->message);
+	request.wr.rdma.remote_addr = work->to.address;
+	request.wr.rdma.rkey = work->to.key;
+	return post_requests(link, &request);
 }

@@ -6,8 +6,8 @@
 #include <rdma/rdma_cma.h>
 
 #include "rsocket/flow.h"
-#include "rsocket/queue.h"
 #include "rsocket/region.h"
+#include "rsocket/spare.h"
 
 /* What a link is asked for, and then what it got. */
 struct link_sizes {
@@ -21,16 +21,14 @@ struct link_stage;
 
 struct link {
 	struct rdma_cm_id *id;
-	/* Its own, so that no key of this connection works on another. */
-	struct ibv_pd *pd;
-	struct queue queue;
-	struct ibv_mr *resident;
+	struct gear gear;
 	struct region_source source;
 	struct link_sizes sizes;
 
 	/* iWARP has no immediate data: a message is a SEND of its own, into the next of these. */
 	uint32_t *inbox;
 	uint32_t inbox_next;
+	uint32_t receives_owed; /* Used, and not yet posted again. */
 	/* Where a work's own bytes stay, if the queue pair cannot take them inline. */
 	struct link_stage *stages;
 	uint32_t stage_next;
@@ -47,7 +45,8 @@ int link_create(struct link *link, struct rdma_cm_id *id, struct link_sizes size
 
 /* Stops all traffic, after which the flow's chunks may be given back. */
 void link_stop(struct link *link);
-void link_destroy(struct link *link);
+/* With @spare, what can serve another connection is kept for a while. */
+void link_destroy(struct link *link, bool spare);
 
 /*
  * Feeds the flow every completion that was there when the call began. -EPROTO if the peer broke the
@@ -61,3 +60,5 @@ void link_nudge(struct link *link);
 
 /* Posts all the work that the flow has. */
 int link_post(struct link *link, struct flow *flow);
+/* Posts a work of flow_send_at_once(), which must fit .sizes.inline_data. */
+int link_post_inline(struct link *link, const struct work *work);

@@ -30,10 +30,11 @@ rsocket_engine_sources = rsocket_protocol_sources + files(
   'service.c',
   'socket.c',
   'sockopt.c',
+  'spare.c',
   'spin.c',
   'stream.c',
   'transfer.c',
   'waitq.c',
 )
 
-rsocket_sources = rsocket_engine_sources + files('api.c')
+rsocket_sources = rsocket_engine_sources + files('api.c', 'quick.c')

@@ -84,7 +84,7 @@ static bool may_use_residents(const struct pool *pool)
 	       pool->borrowed < 2 * (size_t)pool->size;
 }
 
-bool pool_can_take(const struct pool *pool)
+bool pool_can_take_grown(const struct pool *pool)
 {
 	return !list_empty(&pool->spare) || may_borrow(pool) ||
 	       (may_use_residents(pool) && !list_empty(&pool->spare_residents));

@@ -61,7 +61,7 @@ void pool_init(struct pool *pool, struct pool_source *source, struct chunk memor
 
 /* An empty chunk, or NULL until one is put back. */
 struct chunk *pool_take(struct pool *pool);
-bool pool_can_take(const struct pool *pool);
+
 void pool_put(struct pool *pool, struct chunk *chunk);
 
 static inline void pool_put_first(struct pool *pool, struct list *chunks)
@@ -81,6 +81,14 @@ void pool_shrink(struct pool *pool);
 static inline bool pool_is_grown(const struct pool *pool)
 {
 	return pool->size > pool->residents[0].size;
+}
+
+bool pool_can_take_grown(const struct pool *pool);
+
+static inline bool pool_can_take(const struct pool *pool)
+{
+	return pool_is_grown(pool) ? pool_can_take_grown(pool)
+				   : !list_empty(&pool->spare_residents);
 }
 
 static inline bool pool_is_resident(const struct pool *pool, const struct chunk *chunk)

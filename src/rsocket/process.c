@@ -5,6 +5,7 @@
 #include "rsocket/epoll.h"
 #include "rsocket/fdtable.h"
 #include "rsocket/region.h"
+#include "rsocket/spare.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -107,6 +108,7 @@ static void forget_parent(void)
 	waitq_forked();
 	progress_forked();
 	region_forked();
+	spares_forked();
 }
 
 static void register_fork_handler(void)

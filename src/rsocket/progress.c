@@ -10,6 +10,7 @@
 
 #include "rsocket/call.h"
 #include "rsocket/kernel.h"
+#include "rsocket/waitq.h"
 #include "util/clock.h"
 
 #define EVENTS_AT_ONCE 64
@@ -57,25 +58,43 @@ bool progress_is_held_here(void)
 	return call_holds(&progress.lock);
 }
 
-void progress_schedule(struct task *task, int64_t deadline)
+static void ring_bell(void)
 {
 	uint64_t one = 1;
+
+	kernel(write, progress.bell, &one, sizeof(one));
+}
+
+/* True if the thread would wake too late. */
+static bool set_timer(struct task *task, int64_t deadline)
+{
 	/* A real time keeps tasks that are due at once in the order of their first requests. */
 	int64_t due = deadline ?: clock_now();
-	bool late;
 
-	{
-		SCOPED_LOCK(&progress.lock);
-		if (due == DEADLINE_NEVER || (task->timer.link && task->timer.key <= due))
-			return;
-		heap_remove(&progress.timers, &task->timer);
-		heap_insert(&progress.timers, &task->timer, due);
-		late = deadline < progress.waking_at;
-		if (late)
-			progress.waking_at = DEADLINE_NOW;
-	}
+	SCOPED_LOCK(&progress.lock);
+	if (due == DEADLINE_NEVER || (task->timer.link && task->timer.key <= due))
+		return false;
+	heap_remove(&progress.timers, &task->timer);
+	heap_insert(&progress.timers, &task->timer, due);
+	if (deadline >= progress.waking_at)
+		return false;
+	progress.waking_at = DEADLINE_NOW;
+	return true;
+}
+
+void progress_schedule(struct task *task, int64_t deadline)
+{
+	if (set_timer(task, deadline))
+		ring_bell();
+}
+
+void progress_hand_over(struct task *task, pthread_mutex_t *lock)
+{
+	bool late = set_timer(task, DEADLINE_NOW);
+
+	pthread_mutex_unlock(lock);
 	if (late)
-		kernel(write, progress.bell, &one, sizeof(one));
+		ring_bell();
 }
 
 void progress_forget(struct task *task)
@@ -215,7 +234,9 @@ static void take_cm_event(void)
 						      copy.param.conn.private_data_len);
 	/* Acknowledging first lets anyone destroy an id while holding its task's lock. */
 	rdma_ack_cm_event(event);
+	waitq_hold_wakes();
 	task->cm_event(task, &copy);
+	waitq_release_wakes();
 }
 
 /* The next task that is due; else NULL, and the thread counts as asleep until *@wake_at. */
@@ -359,12 +380,10 @@ bool progress_uses_descriptor(unsigned int first, unsigned int last)
 
 void progress_stop(void)
 {
-	uint64_t one = 1;
-
 	if (!progress.started)
 		return;
 	progress.stopping = true;
-	kernel(write, progress.bell, &one, sizeof(one));
+	ring_bell();
 	while (progress.started)
 		sched_yield();
 	progress.bell = -1;

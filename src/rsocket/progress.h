@@ -52,6 +52,8 @@ int progress_adopt_id(struct rdma_cm_id *id);
 
 /* Runs the task by the deadline. An earlier request stands; run() asks again for what it needs. */
 void progress_schedule(struct task *task, int64_t deadline);
+/* Runs the task at once, and releases its lock before the thread wakes to want it. */
+void progress_hand_over(struct task *task, pthread_mutex_t *lock);
 void progress_forget(struct task *task);
 
 /* On failure the watch stays off. */

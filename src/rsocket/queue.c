@@ -27,6 +27,16 @@ void queue_destroy(struct queue *queue)
 	*queue = (struct queue){ 0 };
 }
 
+bool queue_discard(struct queue *queue)
+{
+	struct ibv_wc completions[32];
+	int count;
+
+	while ((count = ibv_poll_cq(queue->cq, ARRAY_SIZE(completions), completions)) > 0)
+		;
+	return count == 0;
+}
+
 bool queue_arm(struct queue *queue)
 {
 	if (queue->armed)

@@ -18,6 +18,9 @@ struct queue {
 int queue_create(struct queue *queue, struct ibv_context *context, int size);
 void queue_destroy(struct queue *queue);
 
+/* Empties the queue; false if it no longer works. */
+bool queue_discard(struct queue *queue);
+
 /* True if it was not armed before: completions that came earlier will raise no event. */
 bool queue_arm(struct queue *queue);
 

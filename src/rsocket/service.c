@@ -10,6 +10,8 @@
 /* Waking the progress thread costs about this much, so a shorter hold-up is waited out. */
 #define HAND_OVER_COST (5 * NS_PER_US)
 #define SHRINK_AFTER (2 * NS_PER_S)
+/* A sender without room has nothing in flight that could fail. TCP probes a closed window too. */
+#define PROBE_FULL_AFTER (5 * NS_PER_S)
 
 /* Moving data. */
 
@@ -19,10 +21,9 @@ static int writability(const struct stream *stream)
 	return flow_is_writable(&stream->flow) ? 2 : flow_can_send(&stream->flow);
 }
 
-void service_collect(struct stream *stream, int failure)
+static OUT_OF_LINE int collect_and_wake(struct stream *stream)
 {
 	struct flow *flow = &stream->flow;
-	enum flow_end end = flow->rx.end;
 	size_t unread = flow->rx.unread;
 	int was_writable = writability(stream);
 	int result = link_collect(&stream->link, flow);
@@ -31,6 +32,17 @@ void service_collect(struct stream *stream, int failure)
 		file_wake(&stream->sock.file, POLLIN | POLLRDNORM | POLLPRI);
 	if (writability(stream) > was_writable)
 		file_wake(&stream->sock.file, POLLOUT | POLLWRNORM);
+	return result;
+}
+
+void service_collect(struct stream *stream, int failure)
+{
+	struct flow *flow = &stream->flow;
+	enum flow_end end = flow->rx.end;
+	/* Whoever begins to watch meanwhile will look for itself, once it has the lock. */
+	int result = stream->sock.file.waitq.count ? collect_and_wake(stream)
+						   : link_collect(&stream->link, flow);
+
 	if (flow->rx.end != end)
 		stream_note_peer_end(stream);
 	if (result < 0 || failure < 0)
@@ -45,13 +57,19 @@ static bool may_post(struct stream *stream)
 	return stream_is_live(stream) && !stream->hushed_until;
 }
 
-void stream_post(struct stream *stream)
+static OUT_OF_LINE void post(struct stream *stream)
 {
 	int result = may_post(stream) ? link_post(&stream->link, &stream->flow) : 0;
 
 	/* What arrived before the failure still counts. */
 	if (result < 0)
 		service_collect(stream, result);
+}
+
+void stream_post(struct stream *stream)
+{
+	if (stream->hushed_until || flow_may_have_work(&stream->flow))
+		post(stream);
 }
 
 void stream_serve(struct sock *sock)
@@ -66,7 +84,7 @@ void stream_serve(struct sock *sock)
 
 void stream_rouse(struct stream *stream)
 {
-	if (!stream->link.queue.has_sleeper)
+	if (!stream->link.gear.queue.has_sleeper)
 		return;
 	flow_probe(&stream->flow);
 	stream_post(stream);
@@ -76,7 +94,7 @@ void stream_rouse(struct stream *stream)
 
 static void hand_over(struct stream *stream)
 {
-	if (queue_arm(&stream->link.queue))
+	if (queue_arm(&stream->link.gear.queue))
 		stream_serve(&stream->sock);
 	if (progress_watch(&stream->watch) < 0)
 		sock_schedule_lease(&stream->sock);
@@ -88,21 +106,29 @@ static void take_back(struct stream *stream)
 	sock_schedule_lease(&stream->sock);
 }
 
+static void time_shrink(struct stream *stream)
+{
+	stream->shrink_is_timed = true;
+	progress_schedule(&stream->sock.task, stream->active_at + SHRINK_AFTER);
+}
+
 static bool needs_service(const struct stream *stream)
 {
 	return stream_is_live(stream) && (flow_is_held_up(&stream->flow) || stream->owner.eager);
 }
 
-void service_leave(struct sock *sock)
+static OUT_OF_LINE void leave_in_good_hands(struct stream *stream)
 {
-	struct stream *stream = stream_of(sock);
+	struct sock *sock = &stream->sock;
 
 	/* A read can leave borrowed buffers idle, and raises no event to say so. */
-	if (stream->watch.on && flow_can_shrink(&stream->flow))
-		progress_schedule(&sock->task, stream->active_at + SHRINK_AFTER);
-	if (!needs_service(stream) || stream->link.queue.has_sleeper)
+	if (stream->watch.on && !stream->shrink_is_timed && flow_can_shrink(&stream->flow))
+		time_shrink(stream);
+	if (!needs_service(stream) || stream->link.gear.queue.has_sleeper)
 		return;
-	if (!stream->watch.on && !stream->owner.eager && spin_is_possible()) {
+	/* Gathering is a hold-up on purpose: waiting it out would leave nothing to gather. */
+	if (!stream->watch.on && !stream->owner.eager && !stream->flow.tx.gathering &&
+	    spin_is_possible()) {
 		int64_t deadline = clock_now() + HAND_OVER_COST;
 
 		while (needs_service(stream) && deadline_left(deadline))
@@ -112,21 +138,29 @@ void service_leave(struct sock *sock)
 		hand_over(stream);
 }
 
+void service_leave(struct sock *sock)
+{
+	struct stream *stream = stream_of(sock);
+
+	if (stream->watch.on || needs_service(stream))
+		leave_in_good_hands(stream);
+}
+
 int service_arm(struct file *file)
 {
 	struct stream *stream = stream_of(sock_of(file));
 
 	if (!stream_is_live(stream))
 		return -1;
-	queue_arm(&stream->link.queue);
-	return stream->link.queue.channel->fd;
+	queue_arm(&stream->link.gear.queue);
+	return stream->link.gear.queue.channel->fd;
 }
 
 void service_fired(struct file *file)
 {
 	struct stream *stream = stream_of(sock_of(file));
 
-	if (stream->link.queue.channel && queue_take_event(&stream->link.queue))
+	if (stream->link.gear.queue.channel && queue_take_event(&stream->link.gear.queue))
 		file_wake(file, WAKE_REARM);
 	if (stream->watch.on)
 		take_back(stream);
@@ -137,10 +171,10 @@ int service_sleep(struct sock *sock)
 	struct stream *stream = stream_of(sock);
 
 	if (!stream_is_live(stream) || stream_peer_has_gone(stream) || stream->finishing ||
-	    stream->link.queue.has_sleeper)
+	    stream->link.gear.queue.has_sleeper)
 		return -EBUSY;
 
-	int result = queue_sleep(&stream->link.queue, &sock->file);
+	int result = queue_sleep(&stream->link.gear.queue, &sock->file);
 
 	if (stream->watch.on)
 		take_back(stream);
@@ -156,7 +190,7 @@ void stream_establish(struct stream *stream)
 		  sockaddr_format(&stream->peer.sa).text,
 		  stream->flow.peer.extended ? " (Hawser)" : "");
 	stream->state = STREAM_CONNECTED;
-	stream->watch.fd = stream->link.queue.channel->fd;
+	stream->watch.fd = stream->link.gear.queue.channel->fd;
 	stream->active_at = clock_now();
 	debt_incur(&stream->sock.debt);
 	stream_serve(&stream->sock);
@@ -194,13 +228,16 @@ static void run_timers(struct stream *stream, int64_t now)
 	int64_t idle = stream->sock.options.keepalive_idle;
 	struct task *task = &stream->sock.task;
 
+	if (!flow_is_writable(&stream->flow) && !stream->sock.write_shut)
+		idle = min(idle ?: PROBE_FULL_AFTER, PROBE_FULL_AFTER);
 	if (stream->hushed_until > now)
 		progress_schedule(task, stream->hushed_until);
+	stream->shrink_is_timed = false;
 	if (flow_can_shrink(&stream->flow)) {
 		if (now >= stream->active_at + SHRINK_AFTER)
 			shrink(stream);
 		else
-			progress_schedule(task, stream->active_at + SHRINK_AFTER);
+			time_shrink(stream);
 	}
 	if (idle) {
 		if (now >= max(stream->active_at, stream->probed_at) + idle) {
@@ -214,7 +251,7 @@ static void run_timers(struct stream *stream, int64_t now)
 void service_tend(struct stream *stream, int64_t now)
 {
 	/* A thread may be asleep on the same event, for a reason that readiness does not show. */
-	if (stream->watch.fired && queue_take_event(&stream->link.queue))
+	if (stream->watch.fired && queue_take_event(&stream->link.gear.queue))
 		file_wake(&stream->sock.file, WAKE_REARM);
 	stream_serve(&stream->sock);
 	service_note_activity(stream, now);
@@ -225,7 +262,7 @@ void service_tend(struct stream *stream, int64_t now)
 void service_assign(struct stream *stream)
 {
 	bool attended = sock_was_attended(&stream->sock) && !stream->finishing;
-	bool for_sleeper = stream->watch.fired && stream->link.queue.has_sleeper;
+	bool for_sleeper = stream->watch.fired && stream->link.gear.queue.has_sleeper;
 
 	stream->watch.fired = false;
 	if (for_sleeper || (attended && !needs_service(stream)))

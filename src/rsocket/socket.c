@@ -78,13 +78,16 @@ bool sock_was_attended(struct sock *sock)
 	bool attended = sock->attended;
 
 	sock->attended = false;
+	sock->leases = attended ? sock->leases + 1 : 0;
 	return attended;
 }
 
 /* All leases end on one beat, so that the thread wakes once for any number of busy sockets. */
 void sock_schedule_lease(struct sock *sock)
 {
-	progress_schedule(&sock->task, (clock_now() / LEASE + 1) * LEASE);
+	int64_t lease = sock->leases < LEASES_FOR_LONG ? LEASE : LONG_LEASE;
+
+	progress_schedule(&sock->task, (clock_now() / lease + 1) * lease);
 }
 
 struct sleeper {

@@ -15,9 +15,12 @@
 
 /*
  * While the program keeps calling on a socket it does all the work itself, and the progress thread
- * only looks in this often. Once a whole lease passes without a call, the thread takes over.
+ * only looks in this often. Once a whole lease passes without a call, the thread takes over. Each
+ * look interrupts the program, so a socket that stays busy gets longer leases.
  */
 #define LEASE (10 * NS_PER_MS)
+#define LONG_LEASE (10 * LEASE)
+#define LEASES_FOR_LONG 10
 
 /* One call to send or receive, over all its attempts. */
 struct transfer {
@@ -70,8 +73,9 @@ struct sock {
 	atomic_bool nonblocking;
 	bool read_shut;
 	bool write_shut;
-	bool attended; /* The program has called since the progress thread last looked. */
-	bool closed;   /* Only the progress thread has it now. */
+	bool attended;   /* The program has called since the progress thread last looked. */
+	uint64_t leases; /* In a row with a call in each. */
+	bool closed;     /* Only the progress thread has it now. */
 };
 
 static inline struct sock *sock_of(struct file *file)

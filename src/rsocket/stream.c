@@ -98,16 +98,19 @@ static int stream_shutdown(struct sock *sock, int how)
 
 static int stream_name(struct sock *sock, bool of_peer, union sockaddr_any *address)
 {
-	const struct stream *stream = stream_of(sock);
+	struct stream *stream = stream_of(sock);
 
 	if (of_peer && (stream->state != STREAM_CONNECTED || stream->reset))
 		return -ENOTCONN;
 	*address = of_peer ? stream->peer : stream->local;
-	return stream->state == STREAM_RESOLVING_ADDRESS ? -EAGAIN : 0;
+	if (stream->state != STREAM_RESOLVING_ADDRESS)
+		return 0;
+	stream->name_wanted = true;
+	return -EAGAIN;
 }
 
 /* As TCP does, it tells the peer when data is thrown away. */
-void stream_finish(struct stream *stream)
+static void say_last_words(struct stream *stream)
 {
 	const struct linger *linger = &stream->sock.options.linger;
 
@@ -117,7 +120,6 @@ void stream_finish(struct stream *stream)
 	stream->finishing = true;
 	stream->sock.write_shut = true;
 	stream->active_at = clock_now();
-	progress_schedule(&stream->sock.task, DEADLINE_NOW);
 	if (!stream_is_live(stream))
 		return;
 	if (linger->l_onoff && !linger->l_linger)
@@ -125,6 +127,14 @@ void stream_finish(struct stream *stream)
 	else
 		flow_finish(&stream->flow, stream->flow.rx.unread ? FLOW_RESET : FLOW_DISCONNECT);
 	stream_post(stream);
+}
+
+void stream_finish(struct stream *stream)
+{
+	if (stream->finishing)
+		return;
+	say_last_words(stream);
+	progress_schedule(&stream->sock.task, DEADLINE_NOW);
 }
 
 bool stream_is_delivered(const struct stream *stream)
@@ -148,9 +158,9 @@ static void let_go(void *argument)
 {
 	struct sock *sock = argument;
 
-	SCOPED_LOCK(&sock->file.lock);
+	pthread_mutex_lock(&sock->file.lock);
 	sock->closed = true;
-	progress_schedule(&sock->task, DEADLINE_NOW);
+	progress_hand_over(&sock->task, &sock->file.lock);
 }
 
 static void stream_close(struct file *file)
@@ -162,7 +172,7 @@ static void stream_close(struct file *file)
 	ON_EXIT(let_go, sock);
 	pthread_mutex_lock(&file->lock);
 	stream->owner = (struct stream_owner){ 0 };
-	stream_finish(stream);
+	say_last_words(stream);
 	/* The connection may outlive this call, but the program's buffers are its own again. */
 	iomap_release(stream);
 	/* The port must be free by the time that close returns. */
@@ -172,6 +182,7 @@ static void stream_close(struct file *file)
 	if (linger->l_onoff && linger->l_linger) {
 		struct sock_wait wait = { .timeout = max(linger->l_linger, 0) * NS_PER_S };
 
+		progress_schedule(&sock->task, DEADLINE_NOW);
 		while (!stream_is_delivered(stream) && sock_wait(sock, &wait) == 0)
 			;
 	}
@@ -189,7 +200,8 @@ void stream_release(struct stream *stream)
 		flow_destroy(&stream->flow);
 	free(stream->flow.peer_mappings);
 	stream->flow = (struct flow){ 0 };
-	link_destroy(&stream->link);
+	/* The shim, whose streams have another port space, must know of every descriptor. */
+	link_destroy(&stream->link, stream->id && stream->id->ps == RDMA_PS_TCP);
 	if (stream->id)
 		rdma_destroy_id(stream->id);
 	if (stream->ipv4_id)
@@ -202,7 +214,7 @@ void stream_release(struct stream *stream)
 
 static bool release_link(struct stream *stream)
 {
-	if (!stream->link.queue.has_sleeper) {
+	if (!stream->link.gear.queue.has_sleeper) {
 		stream_release(stream);
 		return true;
 	}
@@ -286,6 +298,8 @@ static void take_event(struct stream *stream, const struct rdma_cm_event *event)
 	}
 	if (event->id != stream->id)
 		return;
+	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+		spares_drop(stream->id->verbs);
 	if (stream->state != STREAM_CONNECTED) {
 		handshake_event(stream, event);
 		stream_notify(stream);
@@ -314,15 +328,16 @@ static void stream_cm_event(struct task *task, const struct rdma_cm_event *event
 	pthread_mutex_unlock(&stream->sock.file.lock);
 }
 
+const struct file_ops stream_file_ops = {
+	.kind = FILE_SOCKET,
+	.poll = sock_poll,
+	.arm = service_arm,
+	.fired = service_fired,
+	.close = stream_close,
+};
+
 int stream_create(int domain, struct stream **created)
 {
-	static const struct file_ops file_ops = {
-		.kind = FILE_SOCKET,
-		.poll = sock_poll,
-		.arm = service_arm,
-		.fired = service_fired,
-		.close = stream_close,
-	};
 	static const struct sock_ops ops = {
 		.serve = stream_serve,
 		.events = transfer_events,
@@ -340,7 +355,7 @@ int stream_create(int domain, struct stream **created)
 
 	if (!stream)
 		return fail(ENOMEM, "cannot allocate an rsocket");
-	sock_init(&stream->sock, &file_ops, &ops, domain, SOCK_STREAM);
+	sock_init(&stream->sock, &stream_file_ops, &ops, domain, SOCK_STREAM);
 	stream->sock.task.run = stream_run;
 	stream->sock.task.cm_event = stream_cm_event;
 	stream->port_space = RDMA_PS_TCP;

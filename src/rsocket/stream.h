@@ -64,6 +64,7 @@ struct stream {
 	uint32_t peer_qp_number;
 
 	bool connect_pending; /* No connect call has reported the outcome yet. */
+	bool name_wanted;     /* A call has waited for the local address. */
 	bool dialling;        /* A thread is inside rdma_connect() with the id. */
 	bool link_down;       /* Nothing more can be sent or will arrive. */
 	bool device_gone;
@@ -73,9 +74,14 @@ struct stream {
 
 	uint64_t urgent_read_at; /* The flow's .urgent_at, when MSG_OOB last read its byte. */
 
+	/* The small sends since the last receive, and when the latest stretch of them began. */
+	uint32_t run;
+	int64_t stretch_began;
+
 	/* For the timers. */
 	uint64_t activity;
 	int64_t active_at;
+	bool shrink_is_timed;
 	int64_t probed_at;
 	int64_t nudge_at; /* 0 unless it has connected on iWARP, and awaits the peer's first word.
 			   */
@@ -115,6 +121,8 @@ static inline void stream_notify(struct stream *stream)
 	if (stream->owner.notify)
 		stream->owner.notify(stream);
 }
+
+extern const struct file_ops stream_file_ops;
 
 /* The caller has the one reference. */
 int stream_create(int domain, struct stream **stream);

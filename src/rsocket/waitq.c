@@ -17,6 +17,13 @@ enum {
 /* Bells that no thread is using, each stored plus one so that 0 is an empty place. */
 static atomic_int spare_bells[32];
 
+/* The waiter may have left by the time of its wake-up. Every futex must bear a stray one. */
+static THREAD_LOCAL struct {
+	atomic_int *futexes[4];
+	size_t count;
+	bool on;
+} held;
+
 void waitq_init(struct waitq *queue)
 {
 	pthread_mutex_init(&queue->lock, NULL);
@@ -96,6 +103,23 @@ void waiter_reset(struct waiter *waiter)
 	waiter->state = WAITER_AWAKE;
 }
 
+static void wake_futex(atomic_int *futex)
+{
+	kernel(futex, futex, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+void waitq_hold_wakes(void)
+{
+	held.on = true;
+}
+
+void waitq_release_wakes(void)
+{
+	held.on = false;
+	while (held.count)
+		wake_futex(held.futexes[--held.count]);
+}
+
 static void wake_entry(struct watcher *watcher, uint32_t events)
 {
 	const struct waiter_entry *entry = container_of(watcher, struct waiter_entry, watcher);
@@ -107,8 +131,10 @@ static void wake_entry(struct watcher *watcher, uint32_t events)
 		return;
 	if (waiter->bell >= 0)
 		kernel(write, (int)waiter->bell, &one, sizeof(one));
+	else if (held.on && held.count < ARRAY_SIZE(held.futexes))
+		held.futexes[held.count++] = &waiter->state;
 	else
-		kernel(futex, &waiter->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+		wake_futex(&waiter->state);
 }
 
 void waiter_enter(struct waiter *waiter, struct waiter_entry *entry, struct waitq *queue,

@@ -69,4 +69,11 @@ int waiter_poll(struct waiter *waiter, struct pollfd *fds, size_t count, int64_t
 /* The kernel's ppoll, against a deadline. */
 int poll_kernel(struct pollfd *fds, size_t count, int64_t deadline, const sigset_t *mask);
 
+/*
+ * A thread that is woken under a lock runs only to wait for that lock. Between these two
+ * calls, which must have no sleep between them, the caller's wake-ups are held back.
+ */
+void waitq_hold_wakes(void);
+void waitq_release_wakes(void);
+
 void waitq_forked(void);

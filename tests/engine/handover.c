@@ -5,6 +5,7 @@
 #include "support.h"
 
 #define NOBODY 65534
+#define SPARES_MAX 16
 
 /* Buffers are kept from a fork, which shows them on a device that pins nothing. */
 static long buffer_kib(void)
@@ -54,6 +55,60 @@ START_TEST(a_blocking_send_fits_whenever_poll_says_writable)
 		send_pattern(pair.client, sent, 5000);
 	expect_pattern(pair.server, 0, sent);
 	await_events(pair.client, POLLOUT);
+}
+END_TEST
+
+#define TORRENT_SENDS 20000
+#define TORRENT_SIZE 24
+
+static void send_a_torrent_and_fall_silent(int link)
+{
+	static uint32_t words[TORRENT_SIZE / sizeof(uint32_t)];
+	int fd = connect_over(link);
+
+	/* Each torrent ends at another point of the gathering. */
+	for (long sends; (sends = hear(link));)
+		for (words[0] = 0; words[0] < sends; words[0]++)
+			must_return(rsend(fd, words, sizeof(words), 0), sizeof(words));
+}
+
+START_TEST(gathered_sends_arrive_with_no_further_call)
+{
+	struct peer peer = peer_start(send_a_torrent_and_fall_silent);
+	int fd = accept_over(peer.link);
+	uint32_t words[TORRENT_SIZE / sizeof(uint32_t)];
+
+	for (uint32_t sends = TORRENT_SENDS; sends < TORRENT_SENDS + 5; sends++) {
+		tell(peer.link, sends);
+		for (uint32_t i = 0; i < sends; i++) {
+			if (rrecv(fd, words, sizeof(words), MSG_WAITALL) != sizeof(words) ||
+			    words[0] != i)
+				ck_abort_msg("send %u of %u was lost", i, sends);
+		}
+	}
+	tell(peer.link, 0);
+	peer_finish(peer);
+}
+END_TEST
+
+START_TEST(closed_connections_keep_nothing_for_long)
+{
+	int listener = new_listener();
+
+	exchange(pair_through(listener));
+
+	long idle = buffer_kib();
+	struct pair pairs[SPARES_MAX];
+
+	for (int i = 0; i < SPARES_MAX; i++)
+		pairs[i] = pair_through(listener);
+	ck_assert_int_gt(buffer_kib(), idle);
+	for (int i = 0; i < SPARES_MAX; i++) {
+		must(rclose(pairs[i].client));
+		must(rclose(pairs[i].server));
+	}
+	for (int64_t since = now_ms(); buffer_kib() > idle; nap_ms(20))
+		keep_waiting(since, "the spare buffers to go");
 }
 END_TEST
 
@@ -180,6 +235,8 @@ Suite *test_suite(void)
 
 	tcase_add_test(group, buffers_shrink_after_a_late_read);
 	tcase_add_test(group, a_blocking_send_fits_whenever_poll_says_writable);
+	tcase_add_test(group, gathered_sends_arrive_with_no_further_call);
+	tcase_add_test(group, closed_connections_keep_nothing_for_long);
 	tcase_add_loop_test(group, lingering_close_returns_once_the_data_is_delivered, 0, 8);
 	tcase_add_loop_test(group, close_withdraws_every_mapping, 0, 4);
 	tcase_add_test(group, exit_from_a_signal_handler_still_ends_the_other_streams);

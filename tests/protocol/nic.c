@@ -46,7 +46,14 @@ uint8_t *nic_resolve(struct nic *nic, struct wire_buffer range)
 void nic_post(struct nic *nic, const struct work *work)
 {
 	expect(nic->posted - nic->freed < min(nic->depth, (uint32_t)NIC_RING));
-	nic->works[nic->posted++ % NIC_RING] = *work;
+	uint32_t slot = nic->posted++ % NIC_RING;
+
+	nic->works[slot] = *work;
+	if (work->from && !work->local_key) {
+		expect(work->to.length <= NIC_INLINE);
+		nic->works[slot].from = memcpy(nic->inlined[slot], work->from, work->to.length);
+		nic->works[slot].local_key = NIC_ANY_MEMORY;
+	}
 }
 
 static void complete(struct nic *nic, struct completion completion)

@@ -13,6 +13,8 @@
 #define NIC_RING 2048
 /* A local key that needs no registration. */
 #define NIC_ANY_MEMORY 1
+/* A work with no local key at all is inline, and has at most this many bytes. */
+#define NIC_INLINE 64
 
 struct region {
 	uint8_t *data;
@@ -38,6 +40,7 @@ struct nic {
 
 	/* A work is posted, then arrives, then is acknowledged, and at last frees its place. */
 	struct work works[NIC_RING];
+	uint8_t inlined[NIC_RING][NIC_INLINE];
 	uint32_t posted;
 	uint32_t arrived;
 	uint32_t acknowledged;

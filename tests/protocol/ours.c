@@ -43,8 +43,11 @@ void ours_post(struct ours *ours)
 	struct flow *flow = &ours->flow;
 	struct work work;
 
-	while (flow_next_work(flow, &work))
+	for (bool may = flow_may_have_work(flow); flow_next_work(flow, &work);
+	     may = flow_may_have_work(flow)) {
+		expect(may);
 		nic_post(&ours->end.nic, &work);
+	}
 	expect(ours->lent == flow->tx.pool.borrowed + flow->rx.pool.borrowed);
 }
 
@@ -96,6 +99,22 @@ static struct cursor scatter(struct iovec pieces[static 3], const uint8_t *data,
 	return cursor;
 }
 
+static bool send_quickly(struct ours *ours, const uint8_t *data, size_t size)
+{
+	struct flow *flow = &ours->flow;
+	struct work work;
+
+	if (dice_one_in(16))
+		flow->tx.gathering = dice_one_in(4);
+	if (size <= NIC_INLINE && flow_send_at_once(flow, data, size, &work))
+		nic_post(&ours->end.nic, &work);
+	else if (flow_send_whole(flow, data, size))
+		ours_post(ours);
+	else
+		return false;
+	return true;
+}
+
 static size_t send_bytes(struct end *end, const uint8_t *data, size_t size)
 {
 	struct ours *ours = ours_of(end);
@@ -103,6 +122,8 @@ static size_t send_bytes(struct end *end, const uint8_t *data, size_t size)
 	struct iovec pieces[3];
 	struct cursor cursor = scatter(pieces, data, size);
 
+	if (size && !ours->marks_next_send && dice_one_in(2) && send_quickly(ours, data, size))
+		return size;
 	while (cursor.left && flow_send(flow, &cursor)) {
 		if (ours->marks_next_send) {
 			flow_mark_urgent(flow);
@@ -129,6 +150,10 @@ static size_t receive_bytes(struct end *end, uint8_t *data, size_t size)
 	size_t peeked =
 		flow_peek(flow, (struct cursor){ &room, 0, sizeof(ahead) }, skip, due - skip);
 
+	if (due && dice_one_in(2) && flow_receive_whole(flow, data, due)) {
+		cursor.left -= due;
+		ours_post(ours);
+	}
 	while (cursor.left && flow->rx.unread) {
 		expect(flow_receive(flow, &cursor, dice_one_in(8) ? dice_size(9000) : SIZE_MAX));
 		ours_post(ours);

@@ -488,7 +488,7 @@ void moved_begin(struct detour *detour)
 	static struct sock_ops ops;
 	struct stream *link = detour->link;
 
-	detour->channel = link->link.queue.channel ? link->link.queue.channel->fd : -1;
+	detour->channel = link->link.gear.queue.channel ? link->link.gear.queue.channel->fd : -1;
 	if (detour->channel >= 0)
 		descriptors_protect(detour->channel);
 	move_init(&detour->move, &io);

@@ -358,6 +358,31 @@ START_TEST(keys_open_nothing_but_the_peers_own_buffers)
 }
 END_TEST
 
+START_TEST(bytes_of_a_closed_connection_never_reach_another)
+{
+	static const char nothing[16];
+	char got[sizeof(nothing)];
+
+	/* Closing ends in the background, so some rounds get new memory and most get the old. */
+	for (int round = 0; round < 8; round++) {
+		struct raw *raw = visitor();
+		int fd = admit(raw);
+
+		ck_assert(raw_message(raw, DATA(sizeof(got))));
+		must_return(rrecv(fd, got, sizeof(got), MSG_WAITALL), sizeof(got));
+		ck_assert_mem_eq(got, nothing, sizeof(got));
+		ck_assert(
+			raw_access(raw, IBV_WR_RDMA_WRITE,
+				   (struct entry){ be64toh(raw->theirs.buffer_address) + raw->sent,
+						   be32toh(raw->theirs.buffer_key), 7 },
+				   "private"));
+		must(rclose(fd));
+		must_return(raw_next_message(raw), DISCONNECT);
+		rdma_disconnect(raw->id);
+	}
+}
+END_TEST
+
 /* Nothing is asked of the connection itself, but that every call on it returns. */
 START_TEST(random_messages_and_entries_harm_nothing_else)
 {
@@ -455,6 +480,7 @@ void add_peer_tests(Suite *suite)
 	tcase_add_test(tcase, buffer_that_wraps_loses_the_connection);
 	tcase_add_test(tcase, buffer_that_does_not_exist_fails_the_sender);
 	tcase_add_test(tcase, keys_open_nothing_but_the_peers_own_buffers);
+	tcase_add_test(tcase, bytes_of_a_closed_connection_never_reach_another);
 	tcase_add_test(tcase, random_messages_and_entries_harm_nothing_else);
 	tcase_add_test(tcase, stalled_peers_delay_no_other_accept);
 	/* In emulation the first would be gone before the last had come. */

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The short way through the commonest calls: one buffer, on a stream in good health, with no wait.
+ * As with TCP's header prediction, it either gives exactly the general way's result or declines,
+ * having changed nothing that the program could see. Each is a whole entry from the program.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+/* No call on a healthy stream returns 0, so that is how these decline. */
+ssize_t quick_send(int fd, const void *data, size_t size, int flags);
+ssize_t quick_receive(int fd, void *data, size_t size, int flags);
