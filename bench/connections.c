@@ -9,17 +9,9 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "common/cli.h"
+#include "must.h"
 #include "util/clock.h"
 #include "util/sockaddr.h"
-
-#define MUST(call)                              \
-	({                                      \
-		__auto_type result_ = (call);   \
-		if (result_ < 0)                \
-			die_errno("%s", #call); \
-		result_;                        \
-	})
 
 #define EPOLL_ROUNDS 100000
 
