@@ -299,10 +299,12 @@ void sets_descriptor_closing(struct conn *conn, int fd)
 			continue;
 		needs_kernel = !last;
 		was_adopted |= registration->adopted;
-		if (last && !registration->adopted)
-			kernel(epoll_ctl, registration->set_fd, EPOLL_CTL_DEL, fd, NULL);
-		if (last)
-			set_serial(registration, 0);
+		if (!last)
+			continue;
+		/* Even an adopted one may be the kernel's again, while our descriptor is still
+		 * open. */
+		kernel(epoll_ctl, registration->set_fd, EPOLL_CTL_DEL, fd, NULL);
+		set_serial(registration, 0);
 	}
 	/* The program may free what its sets point to as soon as close returns. */
 	if (last && was_adopted)
