@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The shim in the places where little is allowed: constructors, handlers, vfork children and exit.
  */
+#include <sched.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/time.h>
@@ -109,6 +110,41 @@ START_TEST(vfork_child_leaves_its_parent_alone)
 }
 END_TEST
 
+static int close_both(void *argument)
+{
+	const struct pair *pair = argument;
+
+	return close(pair->client) || close(pair->server);
+}
+
+START_TEST(cloned_child_leaves_its_parent_alone)
+{
+	static _Alignas(16) char stack[64 * KIB];
+	struct pair pair = moved_pair();
+	pid_t child = _i ? _Fork()
+			 : clone(close_both, stack + sizeof(stack),
+				 CLONE_VM | CLONE_VFORK | SIGCHLD, &pair);
+
+	if (!child)
+		_exit(close_both(&pair));
+	expect_still_moved(pair, must(child));
+}
+END_TEST
+
+/* Programs such as wrk size a table by their own connections. */
+START_TEST(moved_connections_take_no_low_descriptors)
+{
+	moved_pair();
+
+	int before = must(dup(STDIN_FILENO));
+
+	for (int i = 0; i < 8; i++)
+		moved_pair();
+	/* The program has 16 more. The shim's 32 would show, but a passing one or two need not. */
+	ck_assert_int_lt(must(dup(STDIN_FILENO)), before + 16 + 8);
+}
+END_TEST
+
 START_TEST(child_that_does_not_use_it_costs_nothing)
 {
 	struct pair pair = moved_pair();
@@ -198,6 +234,8 @@ Suite *test_suite(void)
 	tcase_add_test(group, destructor_writes_to_a_moved_connection);
 	tcase_add_test(group, handler_uses_other_descriptors);
 	tcase_add_loop_test(group, vfork_child_leaves_its_parent_alone, 0, 2);
+	tcase_add_loop_test(group, cloned_child_leaves_its_parent_alone, 0, 2);
+	tcase_add_test(group, moved_connections_take_no_low_descriptors);
 	tcase_add_loop_test(group, child_that_does_not_use_it_costs_nothing, 0, 3);
 	tcase_add_loop_test(group, connection_survives_closing_all_other_descriptors, 0, 2);
 	tcase_add_test(group, one_huge_call_moves);

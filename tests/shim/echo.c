@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * Usage: echo serve|fork|tell|ask|ask-nonblocking ADDRESS PORT
+ * Usage: echo serve|fork|brief|tell|ask|ask-nonblocking ADDRESS PORT
  *
  * An echo server for one client, or with a child for each; and a client that sends its input in
- * pieces and, if it asks, prints the answers. It keeps to the few calls that upstream's shim knows.
+ * pieces and, if it asks, prints the answers. Or both ends of one brief connection for each byte of
+ * its input. It keeps to the few calls that upstream's shim knows.
  */
 #include <arpa/inet.h>
 #include <errno.h>
@@ -43,6 +44,22 @@ static void serve(int listener, const struct sockaddr_in *address, int forks)
 		}
 		need(close(fd));
 	} while (forks);
+}
+
+static void call_itself(int listener, const struct sockaddr_in *address)
+{
+	need(bind(listener, (const struct sockaddr *)address, sizeof(*address)));
+	need(listen(listener, 1));
+	while (need(read(STDIN_FILENO, piece, 1))) {
+		int client = need(socket(AF_INET, SOCK_STREAM, 0));
+
+		need(connect(client, (const struct sockaddr *)address, sizeof(*address)));
+		write_all(client, 1);
+		need(shutdown(client, SHUT_WR));
+		echo(need(accept(listener, NULL, NULL)));
+		need(read(client, piece, 1));
+		need(close(client));
+	}
 }
 
 static void connect_without_blocking(int fd, const struct sockaddr_in *address)
@@ -87,13 +104,17 @@ int main(int argc, char **argv)
 	struct sockaddr_in address = { .sin_family = AF_INET };
 
 	if (argc != 4 || inet_pton(AF_INET, argv[2], &address.sin_addr) != 1)
-		errx(2, "usage: echo serve|fork|tell|ask|ask-nonblocking ADDRESS PORT");
+		errx(2, "usage: echo serve|fork|brief|tell|ask|ask-nonblocking ADDRESS PORT");
 	address.sin_port = htons((uint16_t)strtoul(argv[3], NULL, 10));
 
 	int fd = need(socket(AF_INET, SOCK_STREAM, 0));
 
 	if (argv[1][0] == 's' || argv[1][0] == 'f') {
 		serve(fd, &address, argv[1][0] == 'f');
+		return 0;
+	}
+	if (argv[1][0] == 'b') {
+		call_itself(fd, &address);
 		return 0;
 	}
 	if (strcmp(argv[1], "ask-nonblocking") != 0)

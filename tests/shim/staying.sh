@@ -74,6 +74,32 @@ other_key() {
 	is_listed client ' 0 +[0-9]+ +0 TCP '
 }
 
+# The accepting end calls again and again, and is refused each time.
+refusals_are_no_errors() {
+	HAWSER_LOG=debug serve_echo shimmed
+	hold start
+	wait_for server has_output server-log REJECTED
+	! has_output server-log ' error: ' || fail "a refused call was logged as an error"
+}
+
+# count_calls CONNECTIONS [VARIABLE=VALUE]: the system calls that both ends make for so many.
+count_calls() {
+	new_port
+	make_data "$1"
+	strace -f -qq -o "$scratch/calls" env "${@:2}" "$echo" brief "$host" "$port" <"$scratch/data" ||
+		fail "echo failed"
+	wc -l <"$scratch/calls"
+}
+
+short_connections_cost_no_call() {
+	local plain shimmed
+
+	count_calls 1 "LD_PRELOAD=$shim" # This may have to make the key.
+	plain=$(($(count_calls 60) - $(count_calls 10)))
+	shimmed=$(($(count_calls 60 "LD_PRELOAD=$shim") - $(count_calls 10 "LD_PRELOAD=$shim")))
+	((plain > 0 && shimmed == plain)) || fail "50 connections took $shimmed calls, not $plain"
+}
+
 shared_key() {
 	new_key one 00112233445566778899aabbccddeeff
 	new_key two $'0011 2233 4455 6677\r\n8899 AABB CCDD EEFF\r\n'
@@ -176,6 +202,8 @@ check "a server without the shim is reached" plain_server
 check "another key keeps it on TCP" other_key
 if [[ $TEST_DEVICE == soft ]]; then
 	check "a quiet connection stays" quiet
+	check "a refused meeting is no error" refusals_are_no_errors
+	[[ $(uname -m) != x86_64 ]] || check "short connections cost no system call" short_connections_cost_no_call
 	check "a shared key may be typed another way" shared_key
 	check "a missing key keeps it on TCP" no_key
 	check "hawser sockets prints JSON" lists_json

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rsocket/preload/conn.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/futex.h>
 
 #include "rsocket/kernel.h"
+#include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/detour.h"
 #include "rsocket/preload/listing.h"
 #include "rsocket/preload/sets.h"
@@ -64,6 +64,38 @@ static bool conn_forked(struct file *file)
 	return true;
 }
 
+static struct record *record_of(const struct conn *conn)
+{
+	return listing_find(atomic_load_explicit(&conn->listed_fd, RELAXED));
+}
+
+static void copy_bytes(const struct conn *conn, struct record *record, enum direction direction)
+{
+	atomic_store_explicit(&record->bytes[direction], conn->bytes[direction], RELAXED);
+	atomic_store_explicit(&record->rdma_bytes[direction], conn->rdma_bytes[direction], RELAXED);
+}
+
+static void publish_reason(const struct conn *conn)
+{
+	struct record *record = record_of(conn);
+
+	if (record)
+		record->reason = conn->reason;
+}
+
+static void list_under(struct conn *conn, int fd)
+{
+	struct record *record = listing_open(fd, conn->reason);
+
+	if (!record)
+		return;
+	conn->listed_fd = fd;
+	/* It may have changed while there was no record to tell. */
+	publish_reason(conn);
+	copy_bytes(conn, record, RECEIVE);
+	copy_bytes(conn, record, SEND);
+}
+
 void conn_track(int fd, bool accepted)
 {
 	static const struct file_ops ops = {
@@ -94,11 +126,20 @@ void conn_track(int fd, bool accepted)
 		else if (fd <= STDERR_FILENO)
 			conn_bring_home(conn, fd, REASON_STDIO);
 		if (fdtable_install(fd, &conn->file) == 0)
-			conn_publish(conn, fd);
+			list_under(conn, fd);
 		else
 			conn_free(conn);
 	}
 	errno = saved_errno;
+}
+
+int conn_read_addresses(struct conn *conn, int fd)
+{
+	socklen_t local_size = sizeof(conn->local);
+	socklen_t peer_size = sizeof(conn->peer);
+
+	return kernel(getpeername, fd, &conn->peer, &peer_size)
+		       ?: kernel(getsockname, fd, &conn->local, &local_size);
 }
 
 int conn_descriptor(const struct conn *conn, int fd)
@@ -108,7 +149,7 @@ int conn_descriptor(const struct conn *conn, int fd)
 
 static void keep_spare(struct conn *conn, int fd)
 {
-	int spare = kernel(fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	int spare = descriptors_copy_high(fd);
 	int none = -1;
 
 	if (spare >= 0 && !atomic_compare_exchange_strong(&conn->spare_fd, &none, spare))
@@ -179,7 +220,7 @@ bool conn_may_move(const struct conn *conn)
 	return atomic_load_explicit(&conn->busy_at, RELAXED) != UINT64_MAX;
 }
 
-void conn_weigh(struct conn *conn, int fd, size_t count)
+void conn_weigh(struct conn *conn, int fd, enum direction direction, size_t count)
 {
 	/* An estimate, so racing threads may lose a little of it. */
 	uint64_t weight = atomic_load_explicit(&conn->weight, RELAXED) + max(count, CALL_WEIGHT);
@@ -191,7 +232,7 @@ void conn_weigh(struct conn *conn, int fd, size_t count)
 		CALL(call);
 		detour_try(conn, fd);
 	}
-	conn_publish(conn, fd);
+	conn_publish_bytes(conn, fd, direction);
 }
 
 void conn_pause_for_move(struct conn *conn)
@@ -212,7 +253,7 @@ void conn_explain(struct conn *conn, enum reason reason)
 {
 	if (conn_may_move(conn))
 		conn->reason = reason;
-	conn_publish(conn, -1);
+	publish_reason(conn);
 }
 
 void conn_give_up(struct conn *conn, enum reason reason)
@@ -221,7 +262,7 @@ void conn_give_up(struct conn *conn, enum reason reason)
 		return;
 	conn->reason = reason;
 	conn_expect_move(conn, false);
-	conn_publish(conn, -1);
+	publish_reason(conn);
 }
 
 /* Connecting to no address is how Linux lets a socket be reset while it stays open. */
@@ -255,19 +296,14 @@ void conn_bring_home(struct conn *conn, int fd, enum reason reason)
 	errno = saved_errno;
 }
 
-void conn_publish(struct conn *conn, int fd)
+void conn_publish_bytes(struct conn *conn, int fd, enum direction direction)
 {
-	struct record *record = listing_find(atomic_load_explicit(&conn->listed_fd, RELAXED));
+	struct record *record = record_of(conn);
 
-	if (!record && fdtable_is(fd, &conn->file) && (record = listing_open(fd, conn->reason)))
-		conn->listed_fd = fd;
-	if (!record)
-		return;
-	atomic_store_explicit(&record->reason, conn->reason, RELAXED);
-	for (int i = RECEIVE; i <= SEND; i++) {
-		atomic_store_explicit(&record->bytes[i], conn->bytes[i], RELAXED);
-		atomic_store_explicit(&record->rdma_bytes[i], conn->rdma_bytes[i], RELAXED);
-	}
+	if (likely(record))
+		copy_bytes(conn, record, direction);
+	else if (fdtable_is(fd, &conn->file))
+		list_under(conn, fd);
 }
 
 void conn_report(struct conn *conn)

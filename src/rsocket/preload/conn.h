@@ -35,7 +35,7 @@ struct conn {
 	atomic_uint long_calls;
 	atomic_int spare_fd;
 	atomic_int error; /* What a later piece got from the kernel, for the next call to report. */
-	atomic_bool upgrade_due; /* In direct mode: see direct_upgrade(). */
+	atomic_bool upgrade_due; /* In direct mode: see upgrade.h. */
 
 	/* While set, every call goes through the detour. It is set at most once. */
 	atomic_bool managed;
@@ -72,6 +72,9 @@ static inline struct conn *conn_of(struct file *file)
 void conn_track(int fd, bool accepted);
 void conn_free(struct conn *conn);
 
+/* Fills in .local and .peer. It fails unless @fd is connected. */
+int conn_read_addresses(struct conn *conn, int fd);
+
 /* For the next piece of a call that began on @fd. */
 int conn_descriptor(const struct conn *conn, int fd);
 /* Before @fd closes, once it is out of the table. */
@@ -87,7 +90,7 @@ bool conn_enter_kernel(struct conn *conn, enum direction direction);
 void conn_leave_kernel(struct conn *conn, enum direction direction);
 
 /* After the program has moved @count bytes by the kernel. It may find the connection busy. */
-void conn_weigh(struct conn *conn, int fd, size_t count);
+void conn_weigh(struct conn *conn, int fd, enum direction direction, size_t count);
 bool conn_may_move(const struct conn *conn);
 /* Lets a move that is about to happen go first. For a sender with much to send. */
 void conn_pause_for_move(struct conn *conn);
@@ -103,7 +106,7 @@ void conn_bring_home(struct conn *conn, int fd, enum reason reason);
 /* Breaks a TCP connection for every holder of @fd, and for the peer. */
 void conn_reset(int fd);
 
-/* Updates the record for `hawser sockets`, under @fd if it has none and @fd is not -1. */
-void conn_publish(struct conn *conn, int fd);
+/* Updates one direction's counts for `hawser sockets`; under @fd, if it is not listed yet. */
+void conn_publish_bytes(struct conn *conn, int fd, enum direction direction);
 /* Logs its totals, once, if it was ever busy. */
 void conn_report(struct conn *conn);

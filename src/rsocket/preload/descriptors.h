@@ -5,13 +5,23 @@
 
 #include <stdbool.h>
 
-/* All keep errno. */
+/* Those that stand before or after a call of the program's keep errno. */
 
 /* After the kernel has made @fd for something that is not ours. Returns @fd, which may be -1. */
 int descriptors_created(int fd);
 
 /* Before the kernel closes these, or replaces one. */
 void descriptors_closing(unsigned int first, unsigned int last);
+
+/*
+ * Programs size their tables by their own needs, and select() takes only low numbers. So the shim
+ * keeps its descriptors high where it can. Both give a descriptor or a negative errno.
+ */
+int descriptors_copy_high(int fd);
+/* Takes @fd, which may be a failure already, in exchange for a higher number if there is one. */
+int descriptors_lift(int fd);
+/* Grows the kernel's table that far, which takes milliseconds once there is a second thread. */
+void descriptors_make_room(int any_fd);
 
 /* Marks @fd as the shim's own, so that it retires before the program can close it; and unmarks it.
  */

@@ -2,12 +2,12 @@
 #include "rsocket/preload/detour.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 
 #include "rsocket/epoll.h"
 #include "rsocket/kernel.h"
 #include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/key.h"
+#include "rsocket/preload/removal.h"
 #include "rsocket/preload/sets.h"
 #include "rsocket/preload/shim.h"
 
@@ -38,6 +38,7 @@ void detour_forked(void)
 	list_for_each(struct detour, detour, &active, node)
 		kernel_close(detour->tcp.fd);
 	list_init(&active);
+	removal_forked();
 	pthread_cond_init(&none_active, NULL);
 	active_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }
@@ -53,6 +54,21 @@ static void nudge_wanted(void)
 	list_for_each(struct detour, detour, &active, node) {
 		if (detour->conn->share.cell->wanted)
 			detour_nudge(detour);
+	}
+}
+
+static void leave_removed(struct ibv_context *const *devices)
+{
+	SCOPED_LOCK(&active_lock);
+	list_for_each(struct detour, detour, &active, node) {
+		struct ibv_context *const *device = devices;
+
+		while (*device && *device != detour->meeting.device)
+			device++;
+		if (*device || !detour->meeting.device)
+			continue;
+		detour->device_removed = true;
+		detour_nudge(detour);
 	}
 }
 
@@ -100,7 +116,7 @@ static int take_socket(struct detour *detour)
 		return -EBADF;
 
 	SCOPED_LOCK(&active_lock);
-	int fd = kernel(fcntl, detour->busy_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	int fd = descriptors_copy_high(detour->busy_fd);
 
 	if (fd < 0)
 		return fail(-fd, "cannot move a connection to RDMA");
@@ -129,6 +145,7 @@ static bool manage(struct detour *detour, struct stream *link)
 
 	SCOPED_LOCK(&link->sock.file.lock);
 	detour->link = link;
+	detour->meeting.device = link->id ? link->id->verbs : NULL;
 	moved_begin(detour);
 	return true;
 }
@@ -144,6 +161,9 @@ static void tend_meeting(struct detour *detour)
 	struct conn *conn = detour->conn;
 	struct stream *link = NULL;
 
+	removal_watch(leave_removed);
+	if (detour->device_removed)
+		conn_give_up(conn, REASON_NO_DEVICE);
 	if (conn->share.cell->wanted)
 		conn_give_up(conn, conn->share.cell->wanted);
 	if (detour->closed || process_is_exiting())
@@ -217,6 +237,9 @@ static bool tend_move(struct detour *detour)
 		moved_tcp_fired(detour);
 	detour->tcp.fired = false;
 	heed_program(detour);
+	/* It works for as long as the removal waits for us. */
+	if (detour->device_removed)
+		moved_turn_back(detour, REASON_NO_DEVICE);
 	moved_advance(detour);
 	watch_for_stall(detour);
 	if (!is_finished(detour))
@@ -295,18 +318,6 @@ void detour_close(struct detour *detour)
 	detour_nudge(detour);
 }
 
-static int read_addresses(struct conn *conn, int fd)
-{
-	socklen_t local_size = sizeof(conn->local);
-	socklen_t peer_size = sizeof(conn->peer);
-	int result = kernel(getpeername, fd, &conn->peer, &peer_size)
-			     ?: kernel(getsockname, fd, &conn->local, &local_size);
-
-	sockaddr_unmap(&conn->local);
-	sockaddr_unmap(&conn->peer);
-	return result;
-}
-
 static enum reason obstacle(struct conn *conn, int fd)
 {
 	/* Asking again costs little once a device is known, and much while none is. */
@@ -314,8 +325,10 @@ static enum reason obstacle(struct conn *conn, int fd)
 
 	if (shim_has_retired())
 		return REASON_RETIRED;
-	if (read_addresses(conn, fd) < 0)
+	if (conn_read_addresses(conn, fd) < 0)
 		return REASON_QUIET;
+	sockaddr_unmap(&conn->local);
+	sockaddr_unmap(&conn->peer);
 	if (conn->share.cell->wanted)
 		return conn->share.cell->wanted;
 	/* liburing makes its system calls inline, where nothing can see them. */
@@ -325,6 +338,8 @@ static enum reason obstacle(struct conn *conn, int fd)
 		return REASON_NO_KEY;
 	if (deadline_left(no_device_until))
 		return REASON_NO_DEVICE;
+
+	descriptors_make_room(fd);
 
 	int result = progress_start();
 

@@ -16,6 +16,7 @@ struct detour {
 	int busy_fd;
 	atomic_bool closed;
 	struct meeting meeting;
+	bool device_removed;
 
 	struct stream *link; /* Set before the connection is managed, and kept until it is freed. */
 
@@ -54,11 +55,13 @@ void detour_forked(void);
 /* Lets go of the link, once the kernel has the connection again. */
 void moved_end(struct detour *detour);
 
-/* These three run under the link's lock. */
+/* These four run under the link's lock. */
 void moved_begin(struct detour *detour);
 /* Acts on the peer's letters, and on all else that has changed. */
 void moved_advance(struct detour *detour);
 void moved_tcp_fired(struct detour *detour);
+/* Begins the move back, while the program goes on using the connection. */
+void moved_turn_back(struct detour *detour, enum reason reason);
 
 /* The program's calls, on a connection that was seen managed. -EREMOTE once the kernel has it
  * again. */

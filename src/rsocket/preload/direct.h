@@ -2,7 +2,7 @@
 /* Direct mode: sockets are rsockets from the start, and become the kernel's only if they must. */
 #pragma once
 
-#include "rsocket/preload/conn.h"
+#include "rsocket/preload/record.h"
 #include "rsocket/socket.h"
 
 /* A negative errno if the kernel is to make this socket instead. */
@@ -15,8 +15,3 @@ int direct_connect(int fd, struct file *file, const struct sockaddr *address, so
 
 /* Notes a transfer for `hawser sockets`. */
 void direct_count(int fd, struct sock *sock, enum direction direction, size_t count);
-
-/* With RDMAV_FORK_SAFE, streams begin as TCP, so that a server can fork before their first use. */
-bool direct_is_fork_safe(void);
-/* At that first use: turns the connection's descriptors into an rsocket's, if the peer does too. */
-void direct_upgrade(int fd, struct conn *conn);

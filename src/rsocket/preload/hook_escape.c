@@ -258,6 +258,13 @@ static void before_system_call(long number, const long words[static 6])
 	case SYS_execveat:
 		before_exec();
 		break;
+	case SYS_clone:
+	case SYS_clone3:
+#ifdef SYS_fork
+	case SYS_fork:
+#endif
+		shim_may_have_lent = true;
+		break;
 	case SYS_exit_group:
 		shim_finish();
 		break;

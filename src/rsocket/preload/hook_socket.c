@@ -12,6 +12,7 @@
 #include "rsocket/preload/key.h"
 #include "rsocket/preload/listing.h"
 #include "rsocket/preload/shim.h"
+#include "rsocket/preload/upgrade.h"
 
 #define TYPE_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
@@ -41,7 +42,7 @@ static bool is_selected(int domain, int type, int protocol)
 
 static bool tracks_tcp(void)
 {
-	return !shim_is_direct() || direct_is_fork_safe();
+	return !shim_is_direct() || upgrade_is_wanted();
 }
 
 EXPORT int socket(int domain, int type, int protocol)

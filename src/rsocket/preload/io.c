@@ -8,6 +8,7 @@
 #include "rsocket/preload/detour.h"
 #include "rsocket/preload/direct.h"
 #include "rsocket/preload/shim.h"
+#include "rsocket/preload/upgrade.h"
 #include "util/error.h"
 
 /* A sender of this much in one call gains more from the move than it loses by pausing for it. */
@@ -131,7 +132,7 @@ static int step_in_kernel(struct io *io, struct conn *conn)
 		return (int)length;
 	transfer->done += (size_t)length;
 	transfer->cursor = ahead;
-	conn_weigh(conn, io->fd, (size_t)length);
+	conn_weigh(conn, io->fd, io->direction, (size_t)length);
 	return !whole && (size_t)length == piece.iov_len && ahead.left && waits_for_all(io)
 		       ? -EREMOTE
 		       : 0;
@@ -157,7 +158,7 @@ static int step_on_link(struct io *io, struct conn *conn)
 	pthread_testcancel();
 	CALL(call);
 	result = moved_transfer(conn->detour, io->direction, transfer);
-	conn_publish(conn, io->fd);
+	conn_publish_bytes(conn, io->fd, io->direction);
 	if (io->direction == RECEIVE && !conn->detour->adopted && transfer->cursor.left &&
 	    !(transfer->flags & MSG_PEEK)) {
 		detour_adopt(conn->detour, true);
@@ -245,7 +246,7 @@ bool io_upgrades(int fd, struct conn *conn)
 {
 	if (likely(!conn->upgrade_due))
 		return false;
-	direct_upgrade(fd, conn);
+	upgrade_connection(fd, conn);
 	return !fdtable_is(fd, &conn->file);
 }
 
@@ -359,7 +360,7 @@ static ssize_t send_file_piece(int fd, int from, int64_t *offset, size_t *size, 
 						      NEXT(sendfile64)(fd, from, offset, *size));
 
 			if (length > 0)
-				conn_weigh(conn, fd, (size_t)length);
+				conn_weigh(conn, fd, SEND, (size_t)length);
 			return length;
 		}
 	}

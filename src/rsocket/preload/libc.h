@@ -12,6 +12,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -56,7 +57,7 @@ int __vdprintf_chk(int fd, int flag, const char *format, va_list args) PRINTF_LI
 	X(fdopen) X(fclose) X(vdprintf) X(__vdprintf_chk) \
 	X(aio_read) X(aio_read64) X(aio_write) X(aio_write64) \
 	X(execve) X(execvpe) X(execveat) X(fexecve) X(posix_spawn) X(posix_spawnp) \
-	X(posix_spawn_file_actions_adddup2) X(system) X(popen) X(daemon) \
+	X(posix_spawn_file_actions_adddup2) X(system) X(popen) X(daemon) X(clone) X(_Fork) \
 	X(_exit) X(prctl) X(syscall)
 /* clang-format on */
 

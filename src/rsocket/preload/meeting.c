@@ -123,6 +123,8 @@ static struct stream *create_bound(struct meeting *meeting, in_port_t port)
 	int result = stream ? sock_bind(&stream->sock, &address.sa, sockaddr_size(&address.sa))
 			    : -ENOMEM;
 
+	if (result == 0)
+		meeting->device = stream->id->verbs;
 	if (result == -EADDRNOTAVAIL)
 		reason = REASON_NO_PATH;
 	else if (result == 0 && may_be_iwarp(stream->id))

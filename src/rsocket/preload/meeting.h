@@ -27,6 +27,7 @@ struct candidate {
 struct meeting {
 	struct conn *conn;
 	struct task *task;
+	struct ibv_context *device; /* NULL until an address or a link has named it. */
 	struct stream *listener;
 	struct candidate candidates[MEETING_CANDIDATES];
 	int64_t call_at;

@@ -5,16 +5,6 @@
  */
 #define COURTESY_MAX ((size_t)256 * 1024)
 
-static bool said(const struct move *move, enum note_kind kind)
-{
-	return move->said & 1U << kind;
-}
-
-static bool heard(const struct move *move, enum note_kind kind)
-{
-	return move->heard & 1U << kind;
-}
-
 static void say(struct move *move, enum note_kind kind, uint64_t count, uint64_t room)
 {
 	move->said |= 1U << kind;
@@ -59,7 +49,7 @@ void move_destroy(struct move *move)
 
 void move_ready(struct move *move, uint64_t tcp_read)
 {
-	if (said(move, NOTE_READY) || said(move, NOTE_STOP))
+	if (move_said(move, NOTE_READY) || move_said(move, NOTE_STOP))
 		return;
 	move->rx.tcp_read = tcp_read;
 	say(move, NOTE_READY, 0, 0);
@@ -67,7 +57,7 @@ void move_ready(struct move *move, uint64_t tcp_read)
 
 bool move_may_start(const struct move *move)
 {
-	return heard(move, NOTE_READY) && move->tx.state == TX_TCP && !move->tx.shut;
+	return move_heard(move, NOTE_READY) && move->tx.state == TX_TCP && !move->tx.shut;
 }
 
 void move_start(struct move *move, uint64_t tcp_written)
@@ -103,7 +93,7 @@ static void reset(struct move *move)
 
 static void stop(struct move *move)
 {
-	if (said(move, NOTE_STOP))
+	if (move_said(move, NOTE_STOP))
 		return;
 	say(move, NOTE_STOP, move->tx.leg,
 	    move->tx.leg ? min(move->io->tcp_room(move), COURTESY_MAX) : 0);
@@ -121,7 +111,7 @@ void move_back(struct move *move, enum move_intent intent)
 
 static bool has_all_returned(const struct move *move)
 {
-	return heard(move, NOTE_RETURN) &&
+	return move_heard(move, NOTE_RETURN) &&
 	       move->tx.returned.filled == move->notes[NOTE_RETURN].count;
 }
 
@@ -136,7 +126,7 @@ void move_link_failed(struct move *move)
 	move->link_failed = true;
 	stop(move);
 
-	if (!move->rx.leg_closed && heard(move, NOTE_START)) {
+	if (!move->rx.leg_closed && move_heard(move, NOTE_START)) {
 		whole = buffer_create(rest, move->io->link_unread(move));
 		fill_from_link(move, rest);
 	}
@@ -150,7 +140,7 @@ void move_link_failed(struct move *move)
 
 void move_abandon(struct move *move)
 {
-	bool peer_may_have_sent = said(move, NOTE_READY) && !heard(move, NOTE_STOP);
+	bool peer_may_have_sent = move_said(move, NOTE_READY) && !move_heard(move, NOTE_STOP);
 
 	move_link_failed(move);
 	move_step(move);
@@ -163,13 +153,14 @@ static bool is_plausible(const struct move *move, enum note_kind kind, struct no
 {
 	switch (kind) {
 	case NOTE_START:
-		return said(move, NOTE_READY) && !heard(move, NOTE_STOP);
+		return move_said(move, NOTE_READY) && !move_heard(move, NOTE_STOP);
 	case NOTE_END:
-		return heard(move, NOTE_START) && note.count >= move->rx.leg_read;
+		return move_heard(move, NOTE_START) && note.count >= move->rx.leg_read;
 	case NOTE_STOP:
-		return note.count >= move->rx.leg_read && (heard(move, NOTE_START) || !note.count);
+		return note.count >= move->rx.leg_read &&
+		       (move_heard(move, NOTE_START) || !note.count);
 	case NOTE_RETURN:
-		return said(move, NOTE_STOP) && heard(move, NOTE_STOP) &&
+		return move_said(move, NOTE_STOP) && move_heard(move, NOTE_STOP) &&
 		       note.count <= move->tx.leg;
 	default:
 		return true;
@@ -192,7 +183,7 @@ static bool answer_stop(struct move *move, struct note note)
 
 void move_hear(struct move *move, enum note_kind kind, struct note note)
 {
-	if (heard(move, kind) || move->link_failed)
+	if (move_heard(move, kind) || move->link_failed)
 		return;
 
 	bool good = is_plausible(move, kind, note);
@@ -341,7 +332,7 @@ bool move_step(struct move *move)
 {
 	bool moved = false;
 
-	while (send_spill(move) || (said(move, NOTE_STOP) && step_back(move)))
+	while (send_spill(move) || (move_said(move, NOTE_STOP) && step_back(move)))
 		moved = true;
 	return moved;
 }
@@ -413,13 +404,13 @@ void move_shutdown(struct move *move)
  */
 bool move_receives_by_tcp(const struct move *move)
 {
-	return move->rx.home || !heard(move, NOTE_START) ||
+	return move->rx.home || !move_heard(move, NOTE_START) ||
 	       move->rx.tcp_read < move->notes[NOTE_START].count;
 }
 
 size_t move_unread(struct move *move)
 {
-	if (move->rx.home || !heard(move, NOTE_START))
+	if (move->rx.home || !move_heard(move, NOTE_START))
 		return 0;
 	return move->rx.leg_closed ? move->rx.rest.filled - move->rx.rest.done
 				   : move->io->link_unread(move);
@@ -427,7 +418,7 @@ size_t move_unread(struct move *move)
 
 bool move_has_ended(struct move *move)
 {
-	return !move->rx.home && heard(move, NOTE_END) &&
+	return !move->rx.home && move_heard(move, NOTE_END) &&
 	       move->rx.leg_read + move_unread(move) >= move->notes[NOTE_END].count;
 }
 

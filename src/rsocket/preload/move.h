@@ -105,6 +105,16 @@ struct move {
 	} rx;
 };
 
+static inline bool move_said(const struct move *move, enum note_kind kind)
+{
+	return move->said & 1U << kind;
+}
+
+static inline bool move_heard(const struct move *move, enum note_kind kind)
+{
+	return move->heard & 1U << kind;
+}
+
 void move_init(struct move *move, const struct move_io *io);
 void move_destroy(struct move *move);
 

@@ -10,6 +10,7 @@
 #include "rsocket/preload/detour.h"
 
 #define PIECES_AT_ONCE 64
+#define PROBE_EVERY (2 * NS_PER_S)
 #define READ_EVENTS (POLLIN | POLLPRI | POLLRDHUP)
 
 static struct detour *detour_of(struct move *move)
@@ -177,7 +178,7 @@ static bool writes_add_up(const struct detour *detour, uint64_t counted)
 	return info.tcpi_bytes_sent - info.tcpi_bytes_retrans + info.tcpi_notsent_bytes == counted;
 }
 
-static void turn_back(struct detour *detour, enum reason reason)
+void moved_turn_back(struct detour *detour, enum reason reason)
 {
 	conn_give_up(detour->conn, reason);
 	move_back(&detour->move, MOVE_STAY);
@@ -185,7 +186,7 @@ static void turn_back(struct detour *detour, enum reason reason)
 
 static bool is_coming_back(const struct detour *detour)
 {
-	return detour->move.said & 1U << NOTE_STOP;
+	return move_said(&detour->move, NOTE_STOP);
 }
 
 static void move_out(struct detour *detour)
@@ -193,11 +194,11 @@ static void move_out(struct detour *detour)
 	struct conn *conn = detour->conn;
 	struct move *move = &detour->move;
 
-	if (!(move->said & 1U << NOTE_READY) && detour->adopted && !conn->in_kernel[RECEIVE]) {
+	if (!move_said(move, NOTE_READY) && detour->adopted && !conn->in_kernel[RECEIVE]) {
 		if (reads_add_up(detour, conn->bytes[RECEIVE]))
 			move_ready(move, conn->bytes[RECEIVE]);
 		else
-			turn_back(detour, REASON_BYPASSED);
+			moved_turn_back(detour, REASON_BYPASSED);
 	}
 	if (move_may_start(move) && detour->adopted && !conn->in_kernel[SEND]) {
 		if (conn->write_shut)
@@ -205,7 +206,7 @@ static void move_out(struct detour *detour)
 		else if (writes_add_up(detour, conn->bytes[SEND]))
 			move_start(move, conn->bytes[SEND]);
 		else
-			turn_back(detour, REASON_BYPASSED);
+			moved_turn_back(detour, REASON_BYPASSED);
 		conn_expect_move(conn, false);
 	}
 }
@@ -215,7 +216,7 @@ static void read_notes(struct detour *detour)
 	struct letter letter;
 
 	for (enum note_kind kind = 0; kind < NOTE_KINDS; kind++) {
-		if (!(detour->move.heard & 1U << kind) && mailbox_read(detour->link, kind, &letter))
+		if (!move_heard(&detour->move, kind) && mailbox_read(detour->link, kind, &letter))
 			move_hear(&detour->move, kind,
 				  (struct note){ letter.words[0], letter.words[1] });
 	}
@@ -228,6 +229,17 @@ static void rouse_waiters(struct detour *detour)
 	stream_rouse(detour->link);
 }
 
+/* A link can fail at one end only, and an end that merely waits for a note would never know. */
+static void keep_probing(struct detour *detour)
+{
+	struct sock *sock = &detour->link->sock;
+
+	if (sock->options.keepalive_idle)
+		return;
+	sock->options.keepalive_idle = PROBE_EVERY;
+	progress_schedule(&sock->task, DEADLINE_NOW);
+}
+
 static void announce_change(struct detour *detour)
 {
 	const struct move *move = &detour->move;
@@ -236,7 +248,8 @@ static void announce_change(struct detour *detour)
 		conn_give_up(detour->conn, move->link_failed ? REASON_FAILED : REASON_PEER_LEFT);
 		detour->headway_at = clock_now();
 		debt_made_headway();
-	} else if ((move->said | move->heard) & 1U << NOTE_START) {
+		keep_probing(detour);
+	} else if (move_said(move, NOTE_START) || move_heard(move, NOTE_START)) {
 		conn_explain(detour->conn, REASON_NONE);
 	}
 	rouse_waiters(detour);
@@ -286,9 +299,16 @@ static void notify(struct stream *link)
 void moved_tcp_fired(struct detour *detour)
 {
 	struct stream *link = detour->link;
+	const struct move *move = &detour->move;
+	uint32_t events = tcp_events(detour);
 
+	/* The peer's direction is back on TCP, so its STOP should be on the way. */
+	if (move_heard(move, NOTE_START) &&
+	    (events & POLLRDHUP || move->rx.tcp_read + (uint64_t)tcp_queued(detour, SIOCINQ) >
+					   move->notes[NOTE_START].count))
+		keep_probing(detour);
 	/* The kernel is the first to know that the peer is dead. */
-	if (tcp_events(detour) & POLLERR && stream_is_live(link)) {
+	if (events & POLLERR && stream_is_live(link)) {
 		stream_serve(&link->sock);
 		stream_lose_link(link, -ECONNRESET);
 	}
@@ -541,7 +561,7 @@ int moved_shutdown(struct detour *detour, int how)
 		move_shutdown(&detour->move);
 	if (how != SHUT_WR) {
 		detour->read_shut = true;
-		turn_back(detour, REASON_FEATURE);
+		moved_turn_back(detour, REASON_FEATURE);
 	}
 	notify(detour->link);
 	announce_change(detour);

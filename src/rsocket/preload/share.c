@@ -141,7 +141,7 @@ int share_open_door(void (*on_knock)(void))
 		return fail_errno("cannot get random bytes");
 
 	socklen_t size = door_address(door.name, &address);
-	int fd = kernel(socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = descriptors_lift(kernel(socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
 	door.on_knock = on_knock;
 	door.task.run = answer_door;

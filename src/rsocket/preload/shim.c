@@ -31,7 +31,7 @@ bool shim_has_retired(void)
 
 bool shim_in_borrowed_memory(void)
 {
-	return shim_pid && getpid() != shim_pid;
+	return shim_may_have_lent && shim_pid && getpid() != shim_pid;
 }
 
 static void before_fork(void)

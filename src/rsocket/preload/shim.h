@@ -16,6 +16,9 @@ bool shim_has_retired(void);
 /* The process that this memory belongs to, with no system call. */
 extern pid_t shim_pid;
 
+/* Set for good before the process first makes a child that no fork handler hears of. */
+extern atomic_bool shim_may_have_lent;
+
 /* A child of vfork or of a bare clone has its own descriptors, and must not change our table. */
 bool shim_in_borrowed_memory(void);
 
