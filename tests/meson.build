@@ -21,6 +21,7 @@ subdir('socket-tools')
 subdir('verbs')
 subdir('soft')
 subdir('fuzz')
+subdir('soak')
 
 soft_environment = {
   'ASAN_OPTIONS': 'verify_asan_link_order=0',
@@ -53,15 +54,15 @@ foreach entry : tests
     builds += 'tsan'
   endif
 
-  places = {'host': ['host'], 'guest': ['guest'], 'device': entry.get('devices', all_devices)}
-  foreach place : places[entry['kind']]
+  places = entry['kind'] == 'device' ? entry.get('devices', all_devices) : [entry['kind']]
+  foreach place : places
     fields = [entry['name'], place, ','.join(builds), f'@time_limit@', f'@long_limit@', program]
     manifest += '\t'.join(fields + arguments)
   endforeach
 
   # A script would preload a sanitized device into programs that have no sanitizer.
   on_soft = (
-    'soft' in places[entry['kind']]
+    'soft' in places
     and (get_option('b_sanitize') == 'none' or not program.endswith('.sh'))
   )
   if time_limit > 0 and (entry['kind'] == 'host' or on_soft)
