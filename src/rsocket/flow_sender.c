@@ -330,12 +330,23 @@ static void note_filled(struct flow_sender *tx, struct chunk *chunk, uint32_t le
 	tx->waiting += length;
 }
 
+/* A send that can fill a chunk would take two messages from here on, and so would all after it. */
+static bool is_in_the_way(const struct flow_sender *tx, const struct chunk *chunk, size_t size)
+{
+	return size >= SEND_CHUNK_MAX && !tx->waiting && chunk->size == SEND_CHUNK_MAX &&
+	       !list_empty(&tx->pool.spare);
+}
+
 static size_t accept_bytes(struct flow_sender *tx, struct cursor *from, size_t most)
 {
 	struct chunk *chunk = open_chunk(tx);
 
 	if (!most)
 		return 0;
+	if (chunk && is_in_the_way(tx, chunk, most)) {
+		chunk->end = chunk->filled;
+		chunk = NULL;
+	}
 	if (!chunk) {
 		/* Small chunks make many messages, and two of them cannot keep a queue full. */
 		if (most > tx->pool.size || !pool_can_take(&tx->pool))

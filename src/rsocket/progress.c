@@ -249,8 +249,11 @@ static struct task *next_due(int64_t *wake_at)
 		*wake_at = progress.waking_at = first ? first->key : DEADLINE_NEVER;
 		return NULL;
 	}
+	struct task *task = container_of(first, struct task, timer);
+
 	heap_remove(&progress.timers, first);
-	return container_of(first, struct task, timer);
+	task->due = first->key;
+	return task;
 }
 
 static int64_t run_due_tasks(void)

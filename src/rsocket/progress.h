@@ -22,6 +22,7 @@ struct task {
 	 */
 	void (*cm_event)(struct task *task, const struct rdma_cm_event *event);
 	struct heap_node timer;
+	int64_t due; /* For run(): the deadline that it is running for. */
 };
 
 /* Runs a task whenever a descriptor is readable. The task's own lock guards .on. */

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rsocket/quick.h"
 
-#include "rsocket/call.h"
 #include "rsocket/fdtable.h"
 #include "rsocket/service.h"
 
@@ -20,8 +19,6 @@
 
 /* A thread that asks the same empty socket again is spinning, and spins best close to the queue. */
 #define POLLS_WHEN_SPINNING 16
-
-static THREAD_LOCAL const struct stream *found_empty;
 
 struct visit {
 	struct stream *stream;
@@ -64,6 +61,8 @@ static inline ssize_t depart(const struct visit *visit, ssize_t result)
 	pthread_mutex_unlock(&sock->file.lock);
 	file_put(&sock->file);
 	pthread_setcancelstate(visit->cancel_state, NULL);
+	if (result)
+		spin_note_outcome(sock, result == -EAGAIN);
 	return result;
 }
 
@@ -126,7 +125,7 @@ ssize_t quick_send(int fd, const void *data, size_t size, int flags)
 
 static void look_for_data(struct stream *stream)
 {
-	int polls = found_empty == stream ? POLLS_WHEN_SPINNING : 1;
+	int polls = spin_refused_by == &stream->sock ? POLLS_WHEN_SPINNING : 1;
 
 	do
 		service_collect(stream, 0);
@@ -156,7 +155,6 @@ static ssize_t try_receive(struct stream *stream, void *data, size_t size, int f
 
 	ssize_t result = take_data(stream, data, size, flags);
 
-	found_empty = result == -EAGAIN ? stream : NULL;
 	stream_post(stream);
 	return result;
 }

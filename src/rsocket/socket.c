@@ -73,12 +73,17 @@ int sock_take_error(struct sock *sock)
 	return -error;
 }
 
+static void count_lease(struct sock *sock, bool attended)
+{
+	sock->leases = attended ? min((unsigned int)sock->leases + 1, LEASES_FOR_LONG) : 0;
+}
+
 bool sock_was_attended(struct sock *sock)
 {
 	bool attended = sock->attended;
 
 	sock->attended = false;
-	sock->leases = attended ? sock->leases + 1 : 0;
+	count_lease(sock, attended);
 	return attended;
 }
 
@@ -87,7 +92,21 @@ void sock_schedule_lease(struct sock *sock)
 {
 	int64_t lease = sock->leases < LEASES_FOR_LONG ? LEASE : LONG_LEASE;
 
-	progress_schedule(&sock->task, (clock_now() / lease + 1) * lease);
+	int64_t ends = (clock_now() / lease + 1) * lease;
+
+	sock->lease_ends = ends;
+	progress_schedule(&sock->task, ends);
+}
+
+bool sock_lock_for_turn(struct sock *sock)
+{
+	if (sock->task.due != sock->lease_ends)
+		return sock_lock_for_progress(sock);
+	if (pthread_mutex_trylock(&sock->file.lock) == 0)
+		return true;
+	count_lease(sock, true);
+	sock_schedule_lease(sock);
+	return false;
 }
 
 struct sleeper {
@@ -197,6 +216,7 @@ int sock_run(struct sock *sock, sock_attempt *attempt, struct transfer *transfer
 
 	leave(sock);
 	pthread_mutex_unlock(&sock->file.lock);
+	spin_note_outcome(sock, result == -EAGAIN && !transfer->done);
 	return result;
 }
 

@@ -20,7 +20,7 @@
  */
 #define LEASE (10 * NS_PER_MS)
 #define LONG_LEASE (10 * LEASE)
-#define LEASES_FOR_LONG 10
+#define LEASES_FOR_LONG 10U
 
 /* One call to send or receive, over all its attempts. */
 struct transfer {
@@ -73,9 +73,10 @@ struct sock {
 	atomic_bool nonblocking;
 	bool read_shut;
 	bool write_shut;
-	bool attended;   /* The program has called since the progress thread last looked. */
-	uint64_t leases; /* In a row with a call in each. */
-	bool closed;     /* Only the progress thread has it now. */
+	bool attended; /* The program has called since the progress thread last looked. */
+	_Atomic int64_t lease_ends;
+	atomic_uint leases; /* In a row with a call in each, up to LEASES_FOR_LONG. */
+	bool closed;        /* Only the progress thread has it now. */
 };
 
 static inline struct sock *sock_of(struct file *file)
@@ -90,6 +91,12 @@ void sock_destroy(struct sock *sock);
 
 /* Takes the lock; false if it will never be free, because its holder is exiting the process. */
 bool sock_lock_for_progress(struct sock *sock);
+
+/*
+ * The same for the task's run(). Also false if only a lease has ended and the program is inside a
+ * call: that renews it, where waiting for a lock that is taken again and again would slow both.
+ */
+bool sock_lock_for_turn(struct sock *sock);
 
 /* The poll operation of every socket. */
 uint32_t sock_poll(struct file *file);

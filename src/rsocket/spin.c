@@ -5,13 +5,16 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "rsocket/call.h"
 #include "util/clock.h"
 #include "util/settings.h"
 
 /* By now the answer is late, perhaps because whoever owes it is waiting for this core. */
 #define YIELD_AFTER (4 * NS_PER_US)
 #define SKIPS_MAX 63U
+
+/* A program that calls less often than this has other work, and is not polling. */
+#define POLLING_GAP (100 * NS_PER_US)
+#define YIELD_PROGRAM_AFTER (20 * NS_PER_US)
 
 static THREAD_LOCAL struct {
 	unsigned int penalty; /* Waits to sleep through after the next failure. */
@@ -69,4 +72,28 @@ bool spin_again(struct spin *spin, int64_t deadline)
 		spin->over = deadline == DEADLINE_NOW ||
 			     !(spin->began ? go_on(spin, deadline) : begin(spin));
 	return !spin->over;
+}
+
+THREAD_LOCAL const void *spin_refused_by;
+
+void spin_note_refusal(const void *socket)
+{
+	static THREAD_LOCAL int64_t first;
+	static THREAD_LOCAL int64_t latest;
+
+	if (spin_refused_by != socket) {
+		spin_refused_by = socket;
+		latest = 0;
+		return;
+	}
+
+	int64_t now = clock_now();
+
+	if (now - latest > POLLING_GAP)
+		first = now;
+	latest = now;
+	if (now - first >= YIELD_PROGRAM_AFTER) {
+		sched_yield();
+		latest = clock_now();
+	}
 }

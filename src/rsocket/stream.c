@@ -276,7 +276,7 @@ static void stream_run(struct task *task)
 {
 	struct stream *stream = container_of(task, struct stream, sock.task);
 
-	if (!sock_lock_for_progress(&stream->sock))
+	if (!sock_lock_for_turn(&stream->sock))
 		return;
 
 	bool over = tend(stream);
