@@ -83,8 +83,10 @@ static int set_name(struct dgram *dgram, bool of_peer, union sockaddr_any addres
 	socklen_t size = sockaddr_family_size(dgram->sock.domain);
 	int result = of_peer ? kernel(connect, dgram->udp.fd, &address, size)
 			     : kernel(bind, dgram->udp.fd, &address, size);
+	int named = read_name(dgram, false, &dgram->local);
 
-	read_name(dgram, false, &dgram->local);
+	if (named < 0)
+		return named;
 	read_name(dgram, true, &dgram->peer);
 	/* Disconnecting gives up a port that the kernel had chosen. */
 	if (old_port && old_port != sockaddr_port(&dgram->local.sa))
@@ -389,7 +391,7 @@ static int dgram_arm(struct file *file)
 	list_for_each(struct port, port, &dgram->directory.ports, node) {
 		if (!port->id)
 			continue;
-		queue_arm(&port->queue);
+		failed |= queue_arm(&port->queue) < 0;
 		failed |= progress_watch(&port->watch) < 0;
 	}
 	if (failed)
@@ -533,20 +535,20 @@ int dgram_create(int fd, int domain, struct sock **created)
 		.unread = dgram_unread,
 	};
 	int udp = kernel(fcntl, fd, F_DUPFD_CLOEXEC, 0);
-	struct dgram *dgram = udp < 0 ? NULL : calloc(1, sizeof(*dgram));
 	socklen_t size = sizeof(int);
 	int buffer = 0;
+	int result = udp < 0 ? udp : kernel(getsockopt, udp, SOL_SOCKET, SO_RCVBUF, &buffer, &size);
+	struct dgram *dgram = result < 0 ? NULL : calloc(1, sizeof(*dgram));
 
 	if (!dgram) {
 		kernel_close(udp);
-		return fail(udp < 0 ? -udp : ENOMEM, "cannot create a datagram rsocket");
+		return fail(result < 0 ? -result : ENOMEM, "cannot create a datagram rsocket");
 	}
 	sock_init(&dgram->sock, &file_ops, &ops, domain, SOCK_DGRAM);
 	dgram->sock.task.run = dgram_run;
 	dgram->sock.task.cm_event = dgram_cm_event;
 	dgram->udp = (struct watch){ .task = &dgram->sock.task, .fd = udp };
 	dgram->local.sa.sa_family = (sa_family_t)domain;
-	kernel(getsockopt, udp, SOL_SOCKET, SO_RCVBUF, &buffer, &size);
 	dgram->default_buffer = (size_t)buffer;
 	directory_init(&dgram->directory, &dgram->sock.task);
 	list_init(&dgram->received);

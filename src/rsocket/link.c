@@ -208,13 +208,21 @@ static OUT_OF_LINE int failure_of(const struct ibv_wc *completion)
 	return -ECONNRESET;
 }
 
+/* Some providers refuse work for a queue pair that is down, instead of flushing it. */
+static OUT_OF_LINE int take_refusal(const struct link *link, int error)
+{
+	log_info("queue pair %u takes no more work: %s", link->id->qp->qp_num,
+		 strerror(abs(error)));
+	return -ENOLINK;
+}
+
 static OUT_OF_LINE int pay_receives(struct link *link)
 {
 	uint32_t owed = link->receives_owed;
+	int result = post_receives(link, link->inbox_next + receive_count(link) - owed, owed);
 
 	link->receives_owed = 0;
-	return post_receives(link, link->inbox_next + receive_count(link) - owed, owed) ? -ENOLINK
-											: 0;
+	return result < 0 ? take_refusal(link, result) : 0;
 }
 
 /* Messages may follow a failed send, and the last of them may be a clean end. */
@@ -328,7 +336,6 @@ void link_nudge(struct link *link)
 	ibv_post_send(link->id->qp, &request, &refused);
 }
 
-/* Some providers refuse work for a queue pair that is down, instead of flushing it. */
 static inline int post_requests(struct link *link, struct ibv_send_wr *requests)
 {
 	struct ibv_send_wr *refused;
@@ -336,8 +343,7 @@ static inline int post_requests(struct link *link, struct ibv_send_wr *requests)
 
 	if (likely(!error))
 		return 0;
-	log_info("queue pair %u takes no more work: error %d", link->id->qp->qp_num, error);
-	return -ENOLINK;
+	return take_refusal(link, error);
 }
 
 int link_post(struct link *link, struct flow *flow)

@@ -37,13 +37,17 @@ bool queue_discard(struct queue *queue)
 	return count == 0;
 }
 
-bool queue_arm(struct queue *queue)
+int queue_arm(struct queue *queue)
 {
 	if (queue->armed)
-		return false;
+		return 0;
+
+	int error = ibv_req_notify_cq(queue->cq, 0);
+
+	if (unlikely(error))
+		return fail(abs(error), "cannot arm a completion queue");
 	queue->armed = true;
-	ibv_req_notify_cq(queue->cq, 0);
-	return true;
+	return 1;
 }
 
 /* A program keeps to one way of waiting, so the mode seldom changes. */

@@ -21,8 +21,8 @@ void queue_destroy(struct queue *queue);
 /* Empties the queue; false if it no longer works. */
 bool queue_discard(struct queue *queue);
 
-/* True if it was not armed before: completions that came earlier will raise no event. */
-bool queue_arm(struct queue *queue);
+/* 1 if it was not armed before: completions that came earlier will raise no event. It may fail. */
+int queue_arm(struct queue *queue);
 
 /* True if there was an event to take. */
 bool queue_take_event(struct queue *queue);

@@ -92,9 +92,19 @@ void stream_rouse(struct stream *stream)
 
 /* Who serves the link: the program's threads, or the progress thread. */
 
+/* Nobody could ever be woken for a link whose queue will not be armed. */
+static bool arm(struct stream *stream)
+{
+	int result = queue_arm(&stream->link.gear.queue);
+
+	if (result < 0)
+		service_collect(stream, -ECONNRESET);
+	return result > 0;
+}
+
 static void hand_over(struct stream *stream)
 {
-	if (queue_arm(&stream->link.gear.queue))
+	if (arm(stream))
 		stream_serve(&stream->sock);
 	if (progress_watch(&stream->watch) < 0)
 		sock_schedule_lease(&stream->sock);
@@ -152,7 +162,7 @@ int service_arm(struct file *file)
 
 	if (!stream_is_live(stream))
 		return -1;
-	queue_arm(&stream->link.gear.queue);
+	arm(stream);
 	return stream->link.gear.queue.channel->fd;
 }
 
