@@ -82,7 +82,8 @@ static int bind_id(struct stream *stream, union sockaddr_any address)
 
 	if (result == 0 && address.sa.sa_family == AF_INET6 && sockaddr_is_wildcard(&address.sa) &&
 	    !stream->sock.options.v6_only) {
-		union sockaddr_any ipv4 = { .in = { AF_INET, address.in6.sin6_port } };
+		union sockaddr_any ipv4 = { .in = { .sin_family = AF_INET,
+						    .sin_port = address.in6.sin6_port } };
 
 		result = create_bound_id(stream, &stream->ipv4_id, &ipv4);
 	}
