@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The lists that the hawser command reads: port GUIDs, and the kernel's table of TCP sockets. */
+/* What the hawser command reads: port GUIDs, the kernel's TCP sockets, and the shim's records. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <search.h>
@@ -12,6 +12,7 @@
 #include "hawser/guid.h"
 #include "hawser/mcast/guids.h"
 #include "hawser/tcp_table.h"
+#include "records.h"
 
 FILE *__wrap_fopen64(const char *path, const char *mode);
 FILE *__real_fopen64(const char *path, const char *mode);
@@ -123,7 +124,14 @@ static void try_tcp_table(const char *text, size_t size)
 
 void fuzz_one(void)
 {
-	const char *ending = (const char *[]){ "\n", "\r\n", "\r", NULL }[dice_below(4)];
+	uint32_t choice = dice_below(5);
+
+	if (choice == 4) {
+		records_play();
+		return;
+	}
+
+	const char *ending = (const char *[]){ "\n", "\r\n", "\r", NULL }[choice];
 	size_t size;
 	char *text = input_text(&size);
 

@@ -35,7 +35,9 @@ fuzz_targets = {
   'lists': {
     'sources': files(
       'dying.c',
+      'records.c',
       '../../tools/hawser/guid.c',
+      '../../tools/hawser/json.c',
       '../../tools/hawser/mcast/guids.c',
       '../../tools/hawser/tcp_table.c',
     ),

@@ -220,6 +220,8 @@ static struct packet plausible_packet(struct ibv_qp *verbs)
 		.offset = qp->inbound.offset,
 		.attempt = qp->sq.attempt,
 		.key = region->rkey,
+		.acked_psn = qp->sq.first_psn + qp->sq.done,
+		.acked_attempt = qp->sq.attempt,
 	};
 
 	packet.type = (uint8_t)(PACKET_SEND + dice_below(PACKET_DATAGRAM));

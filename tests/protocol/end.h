@@ -26,6 +26,14 @@ struct end_ops {
 	void (*destroy)(struct end *end);
 };
 
+/* Each kind of end gives its functions these names. */
+#define END_OPS                                                                                   \
+	{                                                                                         \
+		.start = start, .serve = serve, .send = send_bytes, .receive = receive_bytes,     \
+		.map = map, .peer_mapping = peer_mapping, .write_at = write_at, .finish = finish, \
+		.peer_end = peer_end, .destroy = destroy                                          \
+	}
+
 struct end_config {
 	uint32_t depth;
 	uint16_t credits;

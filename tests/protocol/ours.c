@@ -218,18 +218,7 @@ static void destroy(struct end *end)
 
 struct ours *ours_create(struct end_config config)
 {
-	static const struct end_ops ops = {
-		.start = start,
-		.serve = serve,
-		.send = send_bytes,
-		.receive = receive_bytes,
-		.map = map,
-		.peer_mapping = peer_mapping,
-		.write_at = write_at,
-		.finish = finish,
-		.peer_end = peer_end,
-		.destroy = destroy,
-	};
+	static const struct end_ops ops = END_OPS;
 	struct ours *ours = calloc(1, sizeof(*ours));
 	struct nic *nic = &ours->end.nic;
 	struct chunk tables = nic_allocate(nic, flow_tables_size(END_MAPPINGS));

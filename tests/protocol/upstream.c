@@ -327,18 +327,7 @@ static void destroy(struct end *end)
 
 struct end *upstream_create(struct end_config config)
 {
-	static const struct end_ops ops = {
-		.start = start,
-		.serve = serve,
-		.send = send_bytes,
-		.receive = receive_bytes,
-		.map = map,
-		.peer_mapping = peer_mapping,
-		.write_at = write_at,
-		.finish = finish,
-		.peer_end = peer_end,
-		.destroy = destroy,
-	};
+	static const struct end_ops ops = END_OPS;
 	struct upstream *up = calloc(1, sizeof(*up));
 	struct end *end = &up->end;
 

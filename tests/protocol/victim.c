@@ -100,11 +100,18 @@ static void use(struct flow *flow)
 	struct iovec room = { data, dice_size(sizeof(data)) };
 	struct cursor cursor = { &room, 0, room.iov_len };
 	struct wire_buffer mapped = flow->peer_mappings[dice_below(END_MAPPINGS)].buffer;
+	struct work work;
 
 	switch (dice_below(8)) {
 	case 0:
-	case 1:
 		flow_send(flow, &cursor);
+		break;
+	case 1:
+		if (flow_send_at_once(flow, data, cursor.left, &work))
+			expect(work.to.length == cursor.left &&
+			       !wire_buffer_wraps(work.to.address, work.to.length));
+		else
+			flow_send_whole(flow, data, cursor.left);
 		break;
 	case 2:
 		flow_write_at(flow, &cursor, mapped);
@@ -115,6 +122,9 @@ static void use(struct flow *flow)
 	case 4:
 		if (dice_one_in(4))
 			flow_shrink(flow);
+		break;
+	case 5:
+		flow_receive_whole(flow, data, cursor.left);
 		break;
 	default:
 		while (cursor.left && flow->rx.unread)
