@@ -24,6 +24,7 @@ subdir('verbs')
 subdir('soft')
 subdir('fuzz')
 subdir('soak')
+subdir('failing')
 
 soft_environment = {
   'ASAN_OPTIONS': 'verify_asan_link_order=0',

@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Once they are connected, each end learns of the other's failure from its socket alone. */
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <rdma/rsocket.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+
+#include "story.h"
+
+/* Enough for the buffers to grow. */
+#define STREAM_SIZE 100000
+#define DATAGRAMS 20
+
+struct end {
+	struct role *role;
+	bool polls;
+	int listener;
+	int fd;
+	int set;
+	uint8_t data[STREAM_SIZE];
+	uint8_t window[64];
+};
+
+#define END(role, polls)                                                          \
+	{                                                                         \
+		.role = role, .polls = polls, .listener = -1, .fd = -1, .set = -1 \
+	}
+
+static void release(struct end *end)
+{
+	const int fds[] = { end->set, end->fd, end->listener };
+
+	for (size_t i = 0; i < 3; i++) {
+		if (fds[i] >= 0)
+			rclose(fds[i]);
+	}
+}
+
+static bool set_option(struct role *role, int fd, int level, int name, int value)
+{
+	return TRY(!rsetsockopt(fd, level, name, &value, sizeof(value)));
+}
+
+static bool open_socket(struct end *end, int *fd, int type)
+{
+	struct role *role = end->role;
+
+	return TRY((*fd = rsocket(AF_INET, type, 0)) >= 0) &&
+	       set_option(role, *fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+	       (!end->polls || (set_option(role, *fd, SOL_RDMA, RDMA_IOMAPSIZE, 1) &&
+				TRY(!rfcntl(*fd, F_SETFL, O_NONBLOCK))));
+}
+
+static bool bind_and_publish(struct role *role, int fd, bool listens)
+{
+	struct sockaddr_storage address = story_address;
+	socklen_t size = sizeof(struct sockaddr_in);
+
+	if (!TRY(!rbind(fd, (struct sockaddr *)&address, size)) ||
+	    (listens && !TRY(!rlisten(fd, 1))) ||
+	    !TRY(!rgetsockname(fd, (struct sockaddr *)&address, &size)))
+		return false;
+	story_publish(ntohs(((struct sockaddr_in *)&address)->sin_port));
+	return true;
+}
+
+/* False once the peer has left and @fd has nothing. */
+static bool await_caller(struct role *role, int fd)
+{
+	struct pollfd entries[2] = { { fd, POLLIN, 0 }, { role->peer->has_left, POLLIN, 0 } };
+
+	return TRY(rpoll(entries, 2, -1) > 0) && entries[0].revents;
+}
+
+/* The server waits in epoll, and the client in poll. */
+static bool may_retry(struct end *end, short events)
+{
+	struct epoll_event event = { .events = (uint32_t)events };
+	struct role *role = end->role;
+
+	if (!end->polls || (errno != EAGAIN && errno != EINPROGRESS))
+		return false;
+	if (end->set < 0)
+		return TRY(rpoll(&(struct pollfd){ end->fd, events, 0 }, 1, -1) == 1);
+	return TRY(!repoll_ctl(end->set, EPOLL_CTL_MOD, end->fd, &event)) &&
+	       TRY(repoll_wait(end->set, &event, 1, -1) == 1);
+}
+
+static bool send_stream(struct end *end)
+{
+	pattern_fill(end->data, STREAM_SIZE);
+	for (size_t done = 0; done < STREAM_SIZE;) {
+		ssize_t count = rsend(end->fd, end->data + done, STREAM_SIZE - done, MSG_NOSIGNAL);
+
+		if (count < 0 && !may_retry(end, POLLOUT))
+			return role_fail(end->role, "rsend");
+		done += count > 0 ? (size_t)count : 0;
+	}
+	return rshutdown(end->fd, SHUT_WR) == 0 || role_fail(end->role, "rshutdown");
+}
+
+static bool receive_stream(struct end *end)
+{
+	size_t done = 0;
+	ssize_t count;
+
+	memset(end->data, 0, STREAM_SIZE);
+	while ((count = rrecv(end->fd, end->data + done, STREAM_SIZE - done ?: 1, 0)) != 0) {
+		if (count < 0 && !may_retry(end, POLLIN))
+			return role_fail(end->role, "rrecv");
+		done += count > 0 ? (size_t)count : 0;
+		if (done > STREAM_SIZE)
+			story_outrage("more was received than was sent");
+	}
+	pattern_check(end->data, done);
+	/* A program that gives up closes, and that is an end of the stream like any other. */
+	if (done < STREAM_SIZE && !end->role->peer->failure)
+		story_outrage("a cut stream passed for a whole one");
+	return done == STREAM_SIZE;
+}
+
+static bool accept_caller(struct end *end)
+{
+	struct role *role = end->role;
+
+	return await_caller(role, end->listener) &&
+	       TRY((end->fd = raccept(end->listener, NULL, NULL)) >= 0);
+}
+
+static bool watch_and_map(struct end *end)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+	struct role *role = end->role;
+
+	return TRY(!rfcntl(end->fd, F_SETFL, O_NONBLOCK)) &&
+	       TRY((end->set = repoll_create(0)) >= 0) &&
+	       TRY(!repoll_ctl(end->set, EPOLL_CTL_ADD, end->fd, &event)) &&
+	       TRY(riomap(end->fd, end->window, sizeof(end->window), PROT_WRITE, 0, 0) == 0);
+}
+
+static void serve(struct role *role, bool polls)
+{
+	struct end end = END(role, polls);
+
+	(void)(open_socket(&end, &end.listener, SOCK_STREAM) &&
+	       bind_and_publish(role, end.listener, true) && accept_caller(&end) &&
+	       (!polls || watch_and_map(&end)) && receive_stream(&end) && send_stream(&end));
+	release(&end);
+}
+
+static bool connect_to(struct end *end, const struct sockaddr_storage *address)
+{
+	struct role *role = end->role;
+	socklen_t size = sizeof(int);
+	int error;
+
+	if (rconnect(end->fd, (const struct sockaddr *)address, sizeof(struct sockaddr_in)) == 0)
+		return true;
+	if (!may_retry(end, POLLOUT) ||
+	    !TRY(!rgetsockopt(end->fd, SOL_SOCKET, SO_ERROR, &error, &size)))
+		return role_fail(role, "rconnect");
+	errno = error;
+	return !error || role_fail(role, "SO_ERROR");
+}
+
+static void call(struct role *role, bool polls)
+{
+	struct sockaddr_storage address;
+	struct end end = END(role, polls);
+
+	(void)(story_find_server(&address) && open_socket(&end, &end.fd, SOCK_STREAM) &&
+	       connect_to(&end, &address) &&
+	       set_option(role, end.fd, IPPROTO_TCP, TCP_NODELAY, 1) && send_stream(&end) &&
+	       receive_stream(&end));
+	release(&end);
+}
+
+static void serve_blocking(struct role *role)
+{
+	serve(role, false);
+}
+
+static void call_blocking(struct role *role)
+{
+	call(role, false);
+}
+
+static void serve_polling(struct role *role)
+{
+	serve(role, true);
+}
+
+static void call_polling(struct role *role)
+{
+	call(role, true);
+}
+
+const struct story sockets_blocking = { "a blocking stream", serve_blocking, call_blocking, false };
+const struct story sockets_polling = { "a stream under poll and epoll", serve_polling, call_polling,
+				       false };
+
+static bool echo(struct end *end)
+{
+	struct sockaddr_storage from;
+	struct role *role = end->role;
+	socklen_t size = sizeof(from);
+	ssize_t count =
+		rrecvfrom(end->fd, end->data, STREAM_SIZE, 0, (struct sockaddr *)&from, &size);
+
+	return TRY(count >= 0) && TRY(rsendto(end->fd, end->data, (size_t)count, 0,
+					      (struct sockaddr *)&from, size) == count);
+}
+
+static void serve_datagrams(struct role *role)
+{
+	const bool polls = false;
+	struct end end = END(role, polls);
+
+	if (open_socket(&end, &end.fd, SOCK_DGRAM) && bind_and_publish(role, end.fd, false))
+		while (await_caller(role, end.fd) && echo(&end))
+			;
+	release(&end);
+}
+
+/* A datagram may be lost, so it is sent again. */
+static bool ask(struct end *end, const struct sockaddr_storage *to)
+{
+	struct role *role = end->role;
+	struct pollfd entry = { end->fd, POLLIN, 0 };
+
+	pattern_fill(end->window, sizeof(end->window));
+	while (!entry.revents) {
+		if (!role_wait(role, -1, 0) ||
+		    !TRY(rsendto(end->fd, end->window, sizeof(end->window), 0,
+				 (const struct sockaddr *)to, sizeof(struct sockaddr_in)) > 0) ||
+		    !TRY(rpoll(&entry, 1, 50) >= 0))
+			return false;
+	}
+	if (!TRY(rrecv(end->fd, end->data, STREAM_SIZE, 0) == sizeof(end->window)))
+		return false;
+	pattern_check(end->data, sizeof(end->window));
+	return true;
+}
+
+static void call_datagrams(struct role *role)
+{
+	const bool polls = false;
+	struct sockaddr_storage address;
+	struct end end = END(role, polls);
+
+	if (story_find_server(&address) && open_socket(&end, &end.fd, SOCK_DGRAM))
+		for (int i = 0; i < DATAGRAMS && ask(&end, &address); i++)
+			;
+	release(&end);
+}
+
+const struct story sockets_datagrams = { "datagrams", serve_datagrams, call_datagrams, true };

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Fails each allocation, system call and verbs call of the library in turn, through whole
+ * connections. Each time: no crash or hang, a true errno, no leak, and the next try works.
+ */
+#include <dirent.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "harness.h"
+#include "story.h"
+#include "util/clock.h"
+#include "util/log.h"
+#include "wrap.h"
+
+#define TRIAL_SECONDS 240
+#define SETTLE_SECONDS 60
+/* Threads may take another path each time, so one trial that finds nothing new proves little. */
+#define QUIET_TRIALS 3
+/* The two roles and the library's own. Each may have needed a bell to wait on. */
+#define THREADS 3
+#define FAULTS_MAX 5
+
+static const struct story *const stories[] = {
+	&cm_events,        &cm_endpoints,    &cm_datagrams,
+	&sockets_blocking, &sockets_polling, &sockets_datagrams,
+};
+
+/* The descriptors that stay open after a story without a failure. The first trial finds out. */
+static int *descriptors_kept;
+static atomic_bool cause_is_logged;
+
+/* Completion channels and bells are kept for reuse, and are judged apart. */
+static int count_descriptors(void)
+{
+	DIR *folder = opendir("/proc/self/fd");
+	int count = 0;
+
+	while (readdir(folder))
+		count++;
+	closedir(folder);
+	return count - (int)holdings_count("ibv_create_comp_channel") - bells_open;
+}
+
+static const char *find_leak(void)
+{
+	if (holdings_count("ibv_create_qp"))
+		return "ibv_create_qp";
+	if (bells_open > THREADS)
+		return "eventfd2";
+	return holdings_find_leak()
+		       ?: count_descriptors() > *descriptors_kept ? "a descriptor"
+								  : NULL;
+}
+
+/* Sockets finish closing in the background. */
+static void expect_no_leak(void)
+{
+	int64_t deadline = deadline_after(SETTLE_SECONDS, 0);
+
+	for (const char *leak; (leak = find_leak()); usleep(500)) {
+		if (!deadline_left(deadline)) {
+			dprintf(STDOUT_FILENO, "# leaked: %s\n", leak);
+			story_outrage("the library holds something that it cannot release");
+		}
+	}
+}
+
+/* What an end is told when its connection, or the device, could not be had or kept. */
+static bool is_consequence(int error)
+{
+	static const int errors[] = { EADDRNOTAVAIL, ECONNREFUSED, ECONNRESET, ENETUNREACH,
+				      ENODEV,        ENOMEM,       ENOTCONN,   EPIPE };
+
+	for (size_t i = 0; i < ARRAY_SIZE(errors); i++) {
+		if (errors[i] == error)
+			return true;
+	}
+	return false;
+}
+
+static void listen_for_cause(void *context, enum log_level level UNUSED, const char *message)
+{
+	const struct victim *victim = context;
+
+	/* ibv_poll_cq() gives no errno. */
+	if (victim->name &&
+	    (strstr(message, strerrordesc_np(victim->error)) || strstr(message, "cannot poll")))
+		cause_is_logged = true;
+}
+
+static void report(const struct role *roles)
+{
+	for (int i = 0; i < 2; i++) {
+		if (roles[i].failure)
+			dprintf(STDOUT_FILENO, "# the %s failed in %s with %s\n",
+				i ? "client" : "server", roles[i].failure,
+				strerrorname_np(roles[i].error));
+	}
+}
+
+/*
+ * The caller gets the very errno. Where no call of the program was at work, or the interface fixes
+ * another errno, it gets the consequence, and the log has the cause.
+ */
+static bool tells_truth(const struct victim *victim, const struct role *roles)
+{
+	for (int i = 0; i < 2; i++) {
+		int other = roles[!i].error;
+
+		/* The CM answers EINVAL to any step with a peer that has given up. */
+		if (roles[i].failure && roles[i].error == victim->error)
+			return !roles[!i].failure || is_consequence(other) || other == EINVAL;
+	}
+	for (int i = 0; i < 2; i++) {
+		if (roles[i].failure && !(is_consequence(roles[i].error) && cause_is_logged))
+			return false;
+	}
+	return true;
+}
+
+static void run_trial(const struct story *story, const struct victim *victim, bool with_failure)
+{
+	struct role roles[2];
+
+	signal(SIGALRM, SIG_DFL);
+	alarm(TRIAL_SECONDS);
+	log_redirect(listen_for_cause, (void *)victim, LOG_LEVEL_INFO);
+	holdings_begin();
+	story_tell(story, roles, with_failure);
+	saboteur_arm(false);
+	if (!tells_truth(victim, roles)) {
+		report(roles);
+		story_outrage("no errno gave the cause");
+	}
+	story_tell(story, roles, false);
+	if (roles[0].failure || roles[1].failure) {
+		report(roles);
+		story_outrage("the next try failed");
+	}
+	/* Who is told that a release has failed rightly keeps what the object was using. */
+	if (!victim->releases)
+		expect_no_leak();
+	if (!with_failure)
+		*descriptors_kept = count_descriptors();
+	exit(EXIT_SUCCESS);
+}
+
+static bool passes_trial(const struct story *story, const struct victim *victim, bool with_failure)
+{
+	int status;
+
+	fflush(stdout);
+
+	pid_t child = fork();
+
+	if (child == 0)
+		run_trial(story, victim, with_failure);
+	ck_assert_int_eq(waitpid(child, &status, 0), child);
+	if (status == 0)
+		return true;
+	printf("# %s: wait status %#x after %s failed with %s\n", story->name, status,
+	       victim->name ?: "nothing", strerrorname_np(victim->error));
+	saboteur_describe(victim);
+	return false;
+}
+
+START_TEST(each_call_may_fail)
+{
+	const struct story *story = stories[_i];
+	unsigned int failed[CALL_KINDS] = { 0 };
+	unsigned int faults = 0;
+
+	descriptors_kept =
+		mmap(NULL, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	*descriptors_kept = INT_MAX;
+	ck_assert(passes_trial(story, saboteur_prepare(), false));
+
+	for (int quiet = 0; quiet < QUIET_TRIALS && faults < FAULTS_MAX;) {
+		const struct victim *victim = saboteur_prepare();
+
+		faults += !passes_trial(story, victim, true);
+		quiet = victim->name ? 0 : quiet + 1;
+		failed[victim->kind] += victim->name != NULL;
+	}
+	printf("# %s: failed %u allocations, %u system calls and %u verbs calls\n", story->name,
+	       failed[CALL_ALLOCATION], failed[CALL_SYSTEM], failed[CALL_VERBS]);
+	fflush(stdout);
+	ck_assert_uint_eq(faults, 0);
+	ck_assert(failed[CALL_ALLOCATION] && failed[CALL_SYSTEM] && failed[CALL_VERBS]);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+	Suite *suite = suite_create("failing");
+	TCase *group = tcase_create("failing");
+
+	/* Each trial has its own. */
+	tcase_set_timeout(group, 0);
+	for (int i = 0; i < (int)ARRAY_SIZE(stories); i++) {
+		if (!stories[i]->datagrams || !test_device_is_iwarp())
+			tcase_add_loop_test(group, each_call_may_fail, i, i + 1);
+	}
+	suite_add_tcase(suite, group);
+	return suite;
+}
