@@ -25,6 +25,8 @@ subdir('soft')
 subdir('fuzz')
 subdir('soak')
 subdir('failing')
+subdir('limits')
+subdir('valgrind')
 
 soft_environment = {
   'ASAN_OPTIONS': 'verify_asan_link_order=0',
