@@ -1,6 +1,6 @@
 #!/bin/bash
-# The host suites under Valgrind, with no suppressions: a few quick ones, or under --long all that
-# run Hawser's code. A script finds each tool of ours behind a launcher that starts Valgrind.
+# The host suites under Valgrind: a few quick ones, or under --long all that run Hawser's code. A
+# script finds each tool of ours behind a launcher. Nothing in our own code is suppressed.
 # shellcheck source=tests/common/tap.sh
 . "$TEST_SOURCE/tests/common/tap.sh"
 
@@ -11,8 +11,11 @@ export CK_TIMEOUT_MULTIPLIER=30
 
 # launcher PROGRAM PATH: writes a script at PATH that runs PROGRAM under Valgrind.
 launcher() {
-	printf '#!/bin/bash\nexec valgrind -q --vgdb=no --read-inline-info=no --leak-check=full %s %q %q "$@"\n' \
-		--show-leak-kinds=definite,indirect "--log-file=$scratch/valgrind.%p" "$1" >"$2"
+	local command=(valgrind -q --vgdb=no --read-inline-info=no --leak-check=full
+		"--show-leak-kinds=definite,indirect" "--log-file=$scratch/valgrind.%p"
+		"--suppressions=$TEST_SOURCE/tests/valgrind/ibsim.supp" "$1")
+
+	printf '#!/bin/bash\nexec %s "$@"\n' "${command[*]@Q}" >"$2"
 	chmod +x "$2"
 }
 
