@@ -18,3 +18,8 @@ tests += {
   'devices': ['soft', 'rxe'],
   'program': find_program('run.sh'),
 }
+tests += soft_only + {
+  'name': 'soft/corners',
+  'program': executable('corners', 'corners.c', dependencies: cma_test_dep),
+  'sanitize': false,
+}

@@ -10,7 +10,6 @@
 
 #define NODE_FIRST 2
 #define NODE_LAST 1020
-#define NODE_BITS 10
 
 struct link;
 
