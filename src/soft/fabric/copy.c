@@ -2,7 +2,7 @@
 /*
  * Between cores that share a cache, ordinary stores are fastest. Between cores that do not, each
  * line must first be won back from the reader, and stores that bypass the caches are several times
- * faster. A virtual machine cannot see which case it is in, and it changes: so both are timed.
+ * faster. A virtual machine cannot see which case it is in, and it changes: so both are tried.
  */
 #include "soft/fabric/copy.h"
 
@@ -15,10 +15,20 @@
 #ifdef __SSE2__
 #include <emmintrin.h>
 
-#define TRIAL_PERIOD 64
+/*
+ * What counts is the pace of the whole stream, which the reader may set. The first lap of each
+ * turn still finds the ring as the other way left it, so only the second is timed.
+ */
+#define LAPS_PER_TURN 2
+#define TURNS_PER_TRIAL 32
 
-static int64_t cost[2]; /* Nanoseconds for a full packet: ordinary, and bypassing. */
-static unsigned int copies;
+static struct {
+	uint64_t left; /* Bytes of this lap. */
+	unsigned int laps;
+	int64_t lap_began;
+	int64_t lap_time[2]; /* The latest: with ordinary stores, and bypassing. */
+	bool bypass;
+} stream = { .left = RING_SIZE };
 
 static void copy_past_caches(uint8_t *to, const uint8_t *from, size_t size)
 {
@@ -32,30 +42,31 @@ static void copy_past_caches(uint8_t *to, const uint8_t *from, size_t size)
 	_mm_sfence();
 }
 
+static void end_lap(void)
+{
+	int64_t now = clock_now();
+
+	if (++stream.laps % LAPS_PER_TURN == 0) {
+		bool trial = stream.laps / LAPS_PER_TURN % TURNS_PER_TRIAL == 1;
+
+		stream.lap_time[stream.bypass] = now - stream.lap_began;
+		stream.bypass =
+			trial ? !stream.bypass : stream.lap_time[true] < stream.lap_time[false];
+	}
+	stream.lap_began = now;
+	stream.left = RING_SIZE;
+}
+
 void copy_bulk(uint8_t *to, const uint8_t *from, size_t size)
 {
-	/* Bypassing also slows the reader, so it has to win clearly. */
-	bool bypass = cost[false] > cost[true] + cost[true] / 4;
-	unsigned int turn = copies++ % TRIAL_PERIOD;
-	int64_t start = turn < 2 ? clock_now() : 0;
-
-	if (turn < 2)
-		bypass = turn;
-	if ((uintptr_t)to % CACHE_LINE) {
-		memcpy(to, from, size);
-		return;
-	}
-	if (bypass)
+	if (stream.bypass && (uintptr_t)to % CACHE_LINE == 0)
 		copy_past_caches(to, from, size);
 	else
 		memcpy(to, from, size);
-	if (turn < 2) {
-		int64_t taken = (clock_now() - start) * PACKET_PAYLOAD_MAX / (int64_t)size;
-
-		/* An interrupt or a page fault makes one sample far too long. */
-		cost[bypass] = cost[bypass] ? (3 * cost[bypass] + min(taken, 2 * cost[bypass])) / 4
-					    : taken;
-	}
+	if (stream.left > size)
+		stream.left -= size;
+	else
+		end_lap();
 }
 #else
 void copy_bulk(uint8_t *to, const uint8_t *from, size_t size)
