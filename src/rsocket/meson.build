@@ -12,6 +12,7 @@ rsocket_engine_sources = rsocket_protocol_sources + files(
   'call.c',
   'descriptor.c',
   'dgram.c',
+  'dgram_transfer.c',
   'directory.c',
   'epoll.c',
   'epoll_wait.c',
