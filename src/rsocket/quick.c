@@ -148,8 +148,7 @@ static ssize_t take_data(struct stream *stream, void *data, size_t size, int fla
 
 static ssize_t try_receive(struct stream *stream, void *data, size_t size, int flags)
 {
-	stream->run = 0;
-	stream->flow.tx.gathering = false;
+	stream_end_run(stream);
 	if (stream->flow.rx.unread < size && is_healthy(stream))
 		look_for_data(stream);
 

@@ -116,6 +116,13 @@ static inline bool stream_peer_has_gone(const struct stream *stream)
 	return stream->link_down || stream->flow.rx.end >= FLOW_DISCONNECT;
 }
 
+/* A program that reads may be waiting for an answer to what it has sent. */
+static inline void stream_end_run(struct stream *stream)
+{
+	stream->run = 0;
+	stream->flow.tx.gathering = false;
+}
+
 static inline void stream_notify(struct stream *stream)
 {
 	if (stream->owner.notify)

@@ -133,6 +133,7 @@ int transfer_receive(struct sock *sock, struct transfer *transfer)
 	size_t asked = transfer->done + cursor->left;
 	size_t wanted = transfer->flags & MSG_WAITALL ? asked : min(asked, sock->options.low_water);
 
+	stream_end_run(stream);
 	if (transfer->flags & MSG_OOB)
 		return receive_urgent(stream, transfer);
 	if (flow->rx.unread < max(cursor->left, (size_t)1) + out_of_band(stream))
