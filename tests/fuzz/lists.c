@@ -23,7 +23,7 @@ static const char *contents;
 static size_t contents_size;
 static FILE *opened;
 static void *tree;
-static uint64_t *guids;
+static uint64_t guids[GUIDS_MAX + 1];
 static size_t count;
 
 FILE *__wrap_fopen64(const char *path, const char *mode)
@@ -47,7 +47,7 @@ static void keep(void *key UNUSED)
 
 static void read_list(void)
 {
-	guids = guids_read("list", &count);
+	count = guids_read("list", guids);
 }
 
 /* A digest of the GUIDs; 0 if the list is refused, and then *@line is the one blamed, if any. */
@@ -77,7 +77,6 @@ static uint64_t meaning_of(const char *text, size_t size, unsigned long *line)
 		expect(!i || (guids[i] != guids[0] && guids[i] != guids[i - 1]));
 		digest = digest * 1000003 + guids[i];
 	}
-	free(guids);
 	return digest | 1;
 }
 

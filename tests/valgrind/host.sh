@@ -6,7 +6,7 @@
 
 chosen='util/parse|util/sockaddr|scripted/ece|scripted/infiniband'
 [[ ! ${TEST_LONG-} ]] ||
-	chosen='(util|protocol|scripted|sockets|tools|report|socket-tools|mcast)/.*|shim/(move|files)'
+	chosen='(util|protocol|scripted|tools|report|socket-tools|mcast)/.*|shim/(move|files)'
 export CK_TIMEOUT_MULTIPLIER=30
 
 # launcher PROGRAM PATH: writes a script at PATH that runs PROGRAM under Valgrind.

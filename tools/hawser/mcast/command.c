@@ -153,12 +153,12 @@ static void parse_mgid(const char *text, uint8_t *mgid)
 
 static void read_ports(struct rereg *rereg, const char *path)
 {
-	uint64_t *guids = guids_read(path, &rereg->count);
+	static uint64_t guids[GUIDS_MAX + 1];
 
+	rereg->count = guids_read(path, guids);
 	rereg->ports = allocate(rereg->count, sizeof(*rereg->ports));
 	for (size_t i = 0; i < rereg->count; i++)
 		rereg->ports[i].guid = guids[i];
-	free(guids);
 }
 
 int command_mcast_rereg(int argc, char **argv)

@@ -55,19 +55,19 @@ static void keep(void *node UNUSED)
 {
 }
 
-uint64_t *guids_read(const char *path, size_t *count)
+size_t guids_read(const char *path, uint64_t guids[static GUIDS_MAX + 1])
 {
 	struct reader reader = { .file = stdin, .path = "standard input" };
-	uint64_t *guids = allocate(GUIDS_MAX + 1, sizeof(*guids));
+	size_t count = 0;
 	void *seen = NULL;
 
 	if (strcmp(path, "-"))
 		reader = (struct reader){ .file = fopen(path, "r"), .path = path };
 	if (!reader.file)
 		die_errno("cannot open %s", path);
-	for (*count = 0; read_line(&reader);) {
+	while (read_line(&reader)) {
 		const char *text = parse_trim(reader.line);
-		uint64_t *guid = &guids[*count], **first;
+		uint64_t *guid = &guids[count], **first;
 
 		if (!*text)
 			continue;
@@ -79,15 +79,15 @@ uint64_t *guids_read(const char *path, size_t *count)
 		first = tsearch(guid, &seen, compare);
 		if (!first)
 			die("out of memory");
-		if (*first == guid && ++*count > GUIDS_MAX)
+		if (*first == guid && ++count > GUIDS_MAX)
 			die("%s: line %zu: more than %d ports, which is all that a subnet holds",
 			    reader.path, reader.number, GUIDS_MAX);
 	}
 	if (ferror(reader.file))
 		die_errno("cannot read %s", reader.path);
-	if (!*count)
+	if (!count)
 		die("%s names no port", reader.path);
 	tdestroy(seen, keep);
 	fclose(reader.file);
-	return guids;
+	return count;
 }

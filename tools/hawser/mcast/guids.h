@@ -9,7 +9,7 @@
 #define GUIDS_MAX 49151
 
 /*
- * Reads @path, or standard input for "-": one GUID a line, with # comments and blank lines. Returns
- * each GUID once, in the file's order, for the caller to free. Exits at the first bad line.
+ * Reads @path, or standard input for "-": one GUID a line, with # comments and blank lines. Stores
+ * each GUID once, in the file's order, and returns their number. Exits at the first bad line.
  */
-uint64_t *guids_read(const char *path, size_t *count);
+size_t guids_read(const char *path, uint64_t guids[static GUIDS_MAX + 1]);
