@@ -428,6 +428,9 @@ bool links_pending(void)
 		_Atomic uint64_t *stamp = peek(&link->next_stamp);
 		_Atomic uint64_t *room = peek(&link->room_signal);
 
+		/* The payload is written first, and can cross over while the stamp is awaited. */
+		if (stamp)
+			__builtin_prefetch(container_of(stamp, struct record, stamp)->payload);
 		if (stamp && peek(stamp) == peek(&link->expected_stamp))
 			return true;
 		if (room && peek(room) != peek(&link->room_seen))
