@@ -4,7 +4,7 @@ wrappers = files('wrap_libc.c', 'wrap_verbs.c')
 wrap_options = run_command(
   'sed',
   '-En',
-  's/^(__attribute__[^ ]* )?(WRAP|WRAP_FAILING|SYSTEM|MAKE|UNMAKE|VERB)\\(([a-z0-9_]+),.*/-Wl,--wrap=\\3/p',
+  's/^(WRAP|WRAP_FAILING|SYSTEM|MAKE|UNMAKE|VERB)\\(([a-z0-9_]+),.*/-Wl,--wrap=\\2/p',
   wrappers,
   check: true,
 ).stdout().split()

@@ -143,8 +143,9 @@ static void run_trial(const struct story *story, const struct victim *victim, bo
 		story_outrage("the next try failed");
 	}
 	/* Who is told that a release has failed rightly keeps what the object was using. */
-	if (!victim->releases)
-		expect_no_leak();
+	if (victim->releases)
+		_exit(EXIT_SUCCESS);
+	expect_no_leak();
 	if (!with_failure)
 		*descriptors_kept = count_descriptors();
 	exit(EXIT_SUCCESS);

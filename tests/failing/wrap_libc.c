@@ -126,7 +126,7 @@ static void note_bell(int fd, bool open)
 }
 
 /* Callers pass only the arguments that their call has, so this reads past the last. */
-__attribute__((no_sanitize("address"))) WRAP(syscall, long, (long number, ...))
+WRAP(syscall, __attribute__((no_sanitize("address"))) long, (long number, ...))
 {
 	long words[6];
 	va_list arguments;
