@@ -20,7 +20,7 @@ inside() {
 		env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HAWSER_SOFT_FABRIC="$HAWSER_SOFT_FABRIC" "$@"
 }
 
-# dpkg_inside OPTION PACKAGE...: each is a name, or the start of a file's name.
+# dpkg_inside OPTION PACKAGE...: each is a name, or a pattern for a file in /debs.
 dpkg_inside() {
 	# shellcheck disable=SC2016 # for the inner shell
 	inside sh -c 'cd /debs && exec dpkg --force-unsafe-io $0' "$*"
@@ -118,7 +118,23 @@ replaces() {
 	loads "$ours"
 	pings own_rping system_rping
 	expect_output client '^hawser .*RDMA_CM_EVENT_ESTABLISHED'
-	[[ $(inside realpath "$libraries/upstream-librdmacm.so.1") == "$(upstream_file)" ]]
+}
+
+lets_one_program_go_back() {
+	run maps inside LD_PRELOAD="$libraries/upstream-librdmacm.so.1" LD_TRACE_LOADED_OBJECTS=1 rping
+	[[ $(inside realpath "$(awk '/librdmacm/ { print $1 }' "$scratch/maps.out")") == "$(upstream_file)" ]]
+}
+
+# Debian's shim stays, and now has our library beneath it.
+carries_debians_shim() {
+	local rstream=(inside HAWSER_LOG=debug
+		LD_PRELOAD="$libraries/rsocket/librspreload.so /usr/lib/hawser/lib/hawser/libsoftrdma.so"
+		/usr/lib/hawser/bin/rstream -T sockets -T verify -C 100)
+
+	start_server server "${rstream[@]}" -p 0
+	run client "${rstream[@]}" -s 127.0.0.1 -p "$port"
+	await server
+	expect_output client 'rsocket .* is connected'
 }
 
 survives_its_upgrade() {
@@ -172,6 +188,8 @@ check "a scratch root has Debian's librdmacm" makes_system
 check "hawser adds one program to the PATH, and changes nothing else" installs_beside
 check "hawser run works, and other programs keep Debian's library" runs_beside
 check "hawser-replace gives every program our library" replaces
+check "one program can still have Debian's" lets_one_program_go_back
+check "Debian's shim works on ours" carries_debians_shim
 check "it stays through an upgrade of both packages" survives_its_upgrade
 check "removing it brings Debian's back" restores --remove
 check "it can be installed again" replaces

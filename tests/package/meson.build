@@ -1,4 +1,4 @@
-foreach name : ['debian']
+foreach name : ['cross', 'debian', 'install', 'subproject']
   tests += {
     'name': 'package' / name,
     'kind': 'host',
@@ -7,3 +7,10 @@ foreach name : ['debian']
     'long': 3600,
   }
 endforeach
+tests += {
+  'name': 'package/fresh',
+  'kind': 'host',
+  'program': find_program('fresh.sh'),
+  'only_long': true,
+  'long': 7200,
+}
