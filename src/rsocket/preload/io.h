@@ -22,5 +22,5 @@ ssize_t io_send_file(int fd, int from, int64_t *offset, size_t count);
 /* Lets go of the connections that a message passes to another process. */
 void io_before_passing(const struct msghdr *message);
 
-/* Before any use of a connection. True if @fd has just become an rsocket: see direct_upgrade(). */
+/* Before any use of a connection. True if @fd has just become an rsocket: see upgrade_connection(). */
 bool io_upgrades(int fd, struct conn *conn);
