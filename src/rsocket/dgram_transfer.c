@@ -7,7 +7,8 @@
 /* Counted against the receive buffer for each datagram, so that empty ones fill it too. */
 #define DATAGRAM_OVERHEAD 256
 
-/* A peer may die and leave its port to another, so a QP number is trusted only while it is fresh.
+/*
+ * A peer may die and leave its port to another, so a QP number is trusted only while it is fresh.
  */
 #define ASK_AFTER (500 * NS_PER_MS)
 #define ASK_EVERY (100 * NS_PER_MS)

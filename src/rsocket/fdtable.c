@@ -93,7 +93,8 @@ int fdtable_install(int fd, struct file *file)
 			free(page);
 	}
 
-	/* The kernel has handed the number out again, so its last use was closed behind our back.
+	/*
+	 * The kernel has handed the number out again, so its last use was closed behind our back.
 	 */
 	struct file *stale = fdtable_remove(fd);
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a descriptor of ours stands for: a socket or an epoll set. Like the kernel's, it is counted.
+/*
+ * What a descriptor of ours stands for: a socket or an epoll set. Like the kernel's, it is counted.
  */
 #pragma once
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* From an idle stream to a connected one. Every step after the first runs in the progress thread.
+/*
+ * From an idle stream to a connected one. Every step after the first runs in the progress thread.
  */
 #include "rsocket/stream.h"
 #include "util/error.h"

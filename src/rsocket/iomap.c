@@ -149,7 +149,8 @@ static int attempt_write(struct sock *sock, struct transfer *transfer)
 
 		size_t length = flow_write_at(&stream->flow, &transfer->cursor, to);
 
-		/* A first refusal hurries the waiting bytes along, which may be all that it takes.
+		/*
+		 * A first refusal hurries the waiting bytes along, which may be all that it takes.
 		 */
 		if (!length && stalled)
 			return -EAGAIN;

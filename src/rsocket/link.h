@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The verbs under a stream: it posts a flow's work on an RC queue pair, and feeds it completions.
+/*
+ * The verbs under a stream: it posts a flow's work on an RC queue pair, and feeds it completions.
  */
 #pragma once
 

@@ -13,7 +13,8 @@
 struct poll_terms {
 	int64_t deadline;
 	const sigset_t *mask;
-	/* A reference to the file that serves a descriptor in the table; NULL if the kernel does.
+	/*
+	 * A reference to the file that serves a descriptor in the table; NULL if the kernel does.
 	 */
 	struct file *(*resolve)(int fd);
 };

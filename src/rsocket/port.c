@@ -15,7 +15,8 @@ static uint32_t mtu_bytes(unsigned int code)
 	return min(128U << min(code, (unsigned int)IBV_MTU_4096), (uint32_t)WIRE_UD_MAX);
 }
 
-/* The receive slots come first, then the send slots. A received message follows its route header.
+/*
+ * The receive slots come first, then the send slots. A received message follows its route header.
  */
 static uint32_t slot_size(const struct port *port)
 {
@@ -147,8 +148,10 @@ int port_make_path(struct port *port, const struct rdma_cm_id *id, struct port_p
 		.sl = record->sl,
 		.static_rate = record->rate,
 		.port_num = id->port_num,
-		/* RoCE has no LIDs, and an InfiniBand path needs the header only to leave its
-		   subnet. */
+		/*
+		 * RoCE has no LIDs, and an InfiniBand path needs the header only to leave its
+		 * subnet.
+		 */
 		.is_global = !record->dlid || record->hop_limit > 1,
 	};
 

@@ -17,7 +17,8 @@
 /* Timers get a turn of this many, so that a task that keeps coming due cannot starve the events. */
 #define TASKS_AT_ONCE 64
 
-/* A channel from before a change of credentials. Closing it would end the connections that it has.
+/*
+ * A channel from before a change of credentials. Closing it would end the connections that it has.
  */
 struct refused {
 	struct refused *next;

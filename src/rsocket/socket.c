@@ -179,7 +179,8 @@ int sock_wait(struct sock *sock, struct sock_wait *wait)
 		wait->source = sock->file.ops->arm(&sock->file);
 		wait->armed = true;
 	} else {
-		/* The lock has been held since the arming, so the caller's last look still stands.
+		/*
+		 * The lock has been held since the arming, so the caller's last look still stands.
 		 */
 		wait->armed = false;
 		result = sleep_once(sock, wait);

@@ -37,7 +37,8 @@ struct sock;
 /* An attempt returns 0 once the call is complete. */
 typedef int sock_attempt(struct sock *sock, struct transfer *transfer);
 
-/* All run under the socket's lock. Addresses have been checked, and are IPv4 if they were mapped.
+/*
+ * All run under the socket's lock. Addresses have been checked, and are IPv4 if they were mapped.
  */
 struct sock_ops {
 	/* Takes in what has arrived, and sends what is due. */
@@ -45,7 +46,8 @@ struct sock_ops {
 	uint32_t (*events)(struct sock *sock);
 	/* The program's thread is leaving: what it leaves undone falls to the progress thread. */
 	void (*leave)(struct sock *sock);
-	/* Optional: a sleep with no hand-off that SA_RESTART restarts; -EBUSY if there is none now.
+	/*
+	 * Optional: a sleep with no hand-off that SA_RESTART restarts; -EBUSY if there is none now.
 	 */
 	int (*sleep)(struct sock *sock);
 
@@ -135,7 +137,8 @@ ssize_t sock_read(struct sock *sock, const struct iovec *vector, int count);
 ssize_t sock_write(struct sock *sock, const struct iovec *vector, int count);
 size_t sock_unread(struct sock *sock);
 
-/* Attempts and waits until the transfer is complete or fails, with *@timeout read under the lock.
+/*
+ * Attempts and waits until the transfer is complete or fails, with *@timeout read under the lock.
  */
 int sock_run(struct sock *sock, sock_attempt *attempt, struct transfer *transfer,
 	     const int64_t *timeout);

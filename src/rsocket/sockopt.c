@@ -341,7 +341,8 @@ int sock_set_option(struct sock *sock, int fd, int level, int name, const void *
 		return set_rdma_option(sock, name, value, size);
 	if (!is_settable(level, name))
 		return fail(ENOPROTOOPT, "rsockets have no option %d at level %d", name, level);
-	/* The kernel socket of a stream is never bound, so it cannot know that this comes too late.
+	/*
+	 * The kernel socket of a stream is never bound, so it cannot know that this comes too late.
 	 */
 	if (level == IPPROTO_IPV6 && name == IPV6_V6ONLY && stream && stream->id)
 		return -EINVAL;

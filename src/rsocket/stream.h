@@ -19,7 +19,8 @@ enum stream_state {
 	STREAM_CONNECTED, /* For good, however the connection ends. */
 };
 
-/* Connections move from each list to the next. Only the last is shared with the program's threads.
+/*
+ * Connections move from each list to the next. Only the last is shared with the program's threads.
  */
 struct backlog {
 	struct list requests;
@@ -29,8 +30,8 @@ struct backlog {
 	unsigned int half_open_count;
 	unsigned int ready_count;
 	unsigned int limit;
-	int error; /* Why the last request was turned away, for the next accept that finds nothing.
-		    */
+	/* Why the last request was turned away, for the next accept that finds nothing. */
+	int error;
 };
 
 struct stream;
@@ -51,8 +52,8 @@ struct stream {
 	enum rdma_port_space port_space;
 	struct rdma_cm_id *id;
 	struct rdma_cm_id *ipv4_id; /* The other half of a dual-stack wildcard. */
-	union sockaddr_any
-		bound; /* As the program gave it, with its port; AF_UNSPEC if it did not. */
+	/* As the program gave it, with its port; AF_UNSPEC if it did not. */
+	union sockaddr_any bound;
 	union sockaddr_any local;
 	union sockaddr_any peer;
 
@@ -83,8 +84,8 @@ struct stream {
 	int64_t active_at;
 	bool shrink_is_timed;
 	int64_t probed_at;
-	int64_t nudge_at; /* 0 unless it has connected on iWARP, and awaits the peer's first word.
-			   */
+	/* 0 unless it has connected on iWARP, and awaits the peer's first word. */
+	int64_t nudge_at;
 	unsigned int nudges;
 	int64_t hushed_until; /* Nothing is posted before this, unless the peer speaks; or 0. */
 
@@ -174,7 +175,8 @@ void listener_init(struct backlog *backlog);
 void listener_request(struct stream *listener, const struct rdma_cm_event *event);
 /* A half-open connection, whose lock the caller holds, has been made or has failed. */
 void listener_settle(struct stream *child);
-/* Moves the backlog along, or clears it out if the stream no longer listens. Takes the lock itself.
+/*
+ * Moves the backlog along, or clears it out if the stream no longer listens. Takes the lock itself.
  */
 void listener_tend(struct stream *listener);
 
@@ -183,8 +185,10 @@ void iomap_release(struct stream *stream);
 /* The program's calls. */
 
 int listener_listen(struct stream *stream, int backlog);
-/* Waits for a connection. The caller has its one reference, or gives it back by
- * listener_unaccept(). */
+/*
+ * Waits for a connection. The caller has its one reference, or gives it back by
+ * listener_unaccept().
+ */
 int listener_accept(struct stream *listener, struct stream **accepted);
 void listener_unaccept(struct stream *listener, struct stream *accepted);
 

@@ -61,7 +61,8 @@ void waiter_leave(struct waiter_entry *entry);
  */
 int waiter_sleep(struct waiter *waiter, int64_t deadline);
 
-/* The same, but as ppoll: it also watches @fds, which needs room for one more, and never restarts.
+/*
+ * The same, but as ppoll: it also watches @fds, which needs room for one more, and never restarts.
  */
 int waiter_poll(struct waiter *waiter, struct pollfd *fds, size_t count, int64_t deadline,
 		const sigset_t *mask);

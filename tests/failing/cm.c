@@ -42,7 +42,8 @@ static bool unblock(const struct rdma_event_channel *channel)
 	return fcntl(channel->fd, F_SETFL, O_NONBLOCK) == 0;
 }
 
-/* A listener learns nothing of a client that has failed, and a lost peer takes the kernel a minute.
+/*
+ * A listener learns nothing of a client that has failed, and a lost peer takes the kernel a minute.
  */
 static bool await_event(struct end *end, enum rdma_cm_event_type type)
 {

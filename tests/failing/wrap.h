@@ -14,8 +14,10 @@
 /* The eventfds that rsockets have made, to wake a thread. */
 extern atomic_int bells_open;
 
-/* Begins the definition of a wrapper. meson.build finds the names in the lines that use such
- * macros. */
+/*
+ * Begins the definition of a wrapper. meson.build finds the names in the lines that use such
+ * macros.
+ */
 #define WRAP(name, type, parameters)   \
 	type __real_##name parameters; \
 	type __wrap_##name parameters; \

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The limits of docs/limits.md. Each case goes to one and past it, under caps that it must not hit.
+/*
+ * The limits of docs/limits.md. Each case goes to one and past it, under caps that it must not hit.
  */
 #pragma once
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The shim in the places where little is allowed: constructors, handlers, vfork children and exit.
+/*
+ * The shim in the places where little is allowed: constructors, handlers, vfork children and exit.
  */
 #include <sched.h>
 #include <spawn.h>

@@ -156,7 +156,8 @@ START_TEST(finished_connections_leave_no_descriptors)
 
 	int before = 0, after = 1;
 
-	/* Some connection opens what all of them share, though under the shim not always the first.
+	/*
+	 * Some connection opens what all of them share, though under the shim not always the first.
 	 */
 	for (int64_t since = now_ms(); after != before;
 	     keep_waiting(since, "descriptors to be closed")) {

@@ -50,7 +50,8 @@ START_TEST(new_socket_takes_the_lowest_number_and_looks_like_one)
 	struct pair pair = used_pair();
 	struct stat status;
 
-	/* While a connection moves, the shim's thread may fill the hole first, or make a lower one.
+	/*
+	 * While a connection moves, the shim's thread may fill the hole first, or make a lower one.
 	 */
 	for (int64_t since = now_ms();; keep_waiting(since, "a socket to take the lowest number")) {
 		int hole = must(open("/dev/null", O_RDONLY));

@@ -10,6 +10,7 @@
 #include "rsocket/preload/listing.h"
 #include "rsocket/preload/sets.h"
 #include "rsocket/preload/shim.h"
+#include "rsocket/preload/standin.h"
 #include "util/settings.h"
 
 /* A call costs about as much as copying this, so many small ones make a connection busy too. */
@@ -168,7 +169,7 @@ void conn_descriptor_closing(struct conn *conn, int fd)
 		return;
 
 	/* A close that lingers must be the kernel's last, and the program's own. */
-	struct linger linger = moved_linger(conn->detour);
+	struct linger linger = standin_linger(conn->detour);
 
 	if (linger.l_onoff && linger.l_linger)
 		conn_bring_home(conn, fd, REASON_FEATURE);

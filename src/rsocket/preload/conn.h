@@ -30,8 +30,10 @@ struct conn {
 	bool accepted;
 	atomic_bool listening;
 	atomic_bool write_shut;
-	/* A call that is made in pieces must outlive the close of its descriptor, as a whole one
-	 * does. */
+	/*
+	 * A call that is made in pieces must outlive the close of its descriptor, as a whole one
+	 * does.
+	 */
 	atomic_uint long_calls;
 	atomic_int spare_fd;
 	atomic_int error; /* What a later piece got from the kernel, for the next call to report. */
@@ -43,8 +45,8 @@ struct conn {
 	_Atomic uint64_t bytes[2];
 	_Atomic uint64_t rdma_bytes[2];
 	_Atomic uint64_t weight;
-	_Atomic uint64_t
-		busy_at; /* The weight for the next try; UINT64_MAX once there is no hope. */
+	/* The weight for the next try; UINT64_MAX once there is no hope. */
+	_Atomic uint64_t busy_at;
 	_Atomic(enum reason) reason;
 	atomic_int listed_fd; /* -1 for none. */
 

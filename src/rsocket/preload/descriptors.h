@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Keeps the table in step with the kernel's, as the program makes, copies and closes descriptors.
+/*
+ * Keeps the table in step with the kernel's, as the program makes, copies and closes descriptors.
  */
 #pragma once
 
@@ -23,7 +24,8 @@ int descriptors_lift(int fd);
 /* Grows the kernel's table that far, which takes milliseconds once there is a second thread. */
 void descriptors_make_room(int any_fd);
 
-/* Marks @fd as the shim's own, so that it retires before the program can close it; and unmarks it.
+/*
+ * Marks @fd as the shim's own, so that it retires before the program can close it; and unmarks it.
  */
 void descriptors_protect(int fd);
 void descriptors_release(int fd);

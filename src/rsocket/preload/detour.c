@@ -7,9 +7,11 @@
 #include "rsocket/kernel.h"
 #include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/key.h"
+#include "rsocket/preload/moved.h"
 #include "rsocket/preload/removal.h"
 #include "rsocket/preload/sets.h"
 #include "rsocket/preload/shim.h"
+#include "rsocket/preload/standin.h"
 
 /* How long a move back may stand still: while the program waits for it, and while nobody does. */
 #define HAND_OVER_PATIENCE (5 * NS_PER_S)
@@ -146,7 +148,7 @@ static bool manage(struct detour *detour, struct stream *link)
 	SCOPED_LOCK(&link->sock.file.lock);
 	detour->link = link;
 	detour->meeting.device = link->id ? link->id->verbs : NULL;
-	moved_begin(detour);
+	standin_begin(detour);
 	return true;
 }
 
@@ -267,7 +269,7 @@ static bool lock_and_tend(struct detour *detour)
 	struct sock *link = &detour->link->sock;
 
 	if (!detour->adopted && !process_is_exiting())
-		detour_adopt(detour, moved_unread(detour) == 0);
+		detour_adopt(detour, standin_unread(detour) == 0);
 	if (!sock_lock_for_progress(link))
 		return false;
 
@@ -305,7 +307,7 @@ static void run(struct task *task)
 		return;
 
 	if (detour->link)
-		moved_end(detour);
+		standin_end(detour);
 	progress_forget(task);
 	conn_free(detour->conn);
 	free(detour);

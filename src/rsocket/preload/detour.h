@@ -1,9 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * A busy connection, from the meeting to the move back. detour.c runs that life in the progress
- * thread. moved.c makes the link stand in for the program's socket meanwhile, under the link's
- * lock.
- */
+/* A busy connection, from the meeting to the move back. The progress thread runs that life. */
 #pragma once
 
 #include "rsocket/preload/meeting.h"
@@ -51,26 +47,3 @@ void detour_end_all(enum reason reason);
 void detour_lock_all(void);
 void detour_unlock_all(void);
 void detour_forked(void);
-
-/* Lets go of the link, once the kernel has the connection again. */
-void moved_end(struct detour *detour);
-
-/* These four run under the link's lock. */
-void moved_begin(struct detour *detour);
-/* Acts on the peer's letters, and on all else that has changed. */
-void moved_advance(struct detour *detour);
-void moved_tcp_fired(struct detour *detour);
-/* Begins the move back, while the program goes on using the connection. */
-void moved_turn_back(struct detour *detour, enum reason reason);
-
-/* The program's calls, on a connection that was seen managed. -EREMOTE once the kernel has it
- * again. */
-int moved_transfer(struct detour *detour, enum direction direction, struct transfer *transfer);
-int moved_shutdown(struct detour *detour, int how);
-/* As FIONREAD; SIZE_MAX once the kernel has it again. */
-size_t moved_unread(struct detour *detour);
-/* After the program has changed the socket's flags or options. */
-void moved_reload_options(struct detour *detour, bool linger_too);
-struct linger moved_linger(struct detour *detour);
-/* As SO_ERROR, for an error that our own I/O took from the kernel. */
-int moved_take_error(struct detour *detour);

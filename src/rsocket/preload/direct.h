@@ -9,9 +9,7 @@
 int direct_socket(int domain, int type, int protocol);
 int direct_accept(struct sock *listener, struct sockaddr *address, socklen_t *size, int flags);
 
-/* These give the kernel's socket a try where RDMA fails. @file may have passed to it already. */
-int direct_bind(int fd, struct file *file, const struct sockaddr *address, socklen_t size);
-int direct_connect(int fd, struct file *file, const struct sockaddr *address, socklen_t size);
-
-/* Notes a transfer for `hawser sockets`. */
+/* Shows a connected stream in `hawser sockets`; NULL if it cannot. */
+struct record *direct_list(int fd, struct sock *sock);
+/* Notes a transfer there. */
 void direct_count(int fd, struct sock *sock, enum direction direction, size_t count);

@@ -7,6 +7,7 @@
 #include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/detour.h"
 #include "rsocket/preload/shim.h"
+#include "rsocket/preload/standin.h"
 #include "util/error.h"
 
 EXPORT int close(int fd)
@@ -126,7 +127,7 @@ static void correct_answer(int fd, unsigned long request, int *answer)
 
 		conn_claim(conn, fd);
 
-		size_t unread = conn->managed ? moved_unread(conn->detour) : SIZE_MAX;
+		size_t unread = conn->managed ? standin_unread(conn->detour) : SIZE_MAX;
 
 		if (unread != SIZE_MAX)
 			*answer = (int)unread;

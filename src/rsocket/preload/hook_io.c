@@ -47,8 +47,10 @@ EXPORT ssize_t writev(int fd, const struct iovec *vector, int count)
 			       : NEXT(writev)(fd, vector, count);
 }
 
-/* An offset of -1 makes these two plain readv and writev. The kernel refuses any other for a
- * socket. */
+/*
+ * An offset of -1 makes these two plain readv and writev. The kernel refuses any other for a
+ * socket.
+ */
 EXPORT ssize_t preadv64v2(int fd, const struct iovec *vector, int count, off64_t offset, int flags)
 {
 	if (!fdtable_has(fd) || offset != -1)

@@ -9,9 +9,11 @@
 #include "rsocket/preload/descriptors.h"
 #include "rsocket/preload/detour.h"
 #include "rsocket/preload/direct.h"
+#include "rsocket/preload/fallback.h"
 #include "rsocket/preload/key.h"
 #include "rsocket/preload/listing.h"
 #include "rsocket/preload/shim.h"
+#include "rsocket/preload/standin.h"
 #include "rsocket/preload/upgrade.h"
 
 #define TYPE_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -133,7 +135,7 @@ EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 
 	CALL(call);
 	call.file = file;
-	return api_result(direct_bind(fd, file, address.__sockaddr__, size));
+	return api_result(fallback_bind(fd, file, address.__sockaddr__, size));
 }
 
 EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
@@ -145,7 +147,7 @@ EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 	if (file) {
 		CALL(call);
 		call.file = file;
-		return api_result(direct_connect(fd, file, address.__sockaddr__, size));
+		return api_result(fallback_connect(fd, file, address.__sockaddr__, size));
 	}
 	/* This starts the socket afresh, and its counts with it. */
 	if (fdtable_has(fd) && address.__sockaddr__ && size >= sizeof(sa_family_t) &&
@@ -190,7 +192,7 @@ static int shutdown_conn(struct conn *conn, int fd, int how)
 		}
 
 		CALL(call);
-		int result = moved_shutdown(conn->detour, how);
+		int result = standin_shutdown(conn->detour, how);
 
 		if (result != -EREMOTE)
 			return result;
@@ -247,7 +249,7 @@ EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t 
 	int result = NEXT(setsockopt)(fd, level, name, value, size);
 
 	if (result == 0 && conn && mirrored && conn->managed)
-		moved_reload_options(conn->detour, name == SO_LINGER);
+		standin_reload_options(conn->detour, name == SO_LINGER);
 	return result;
 }
 
@@ -264,13 +266,13 @@ EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 	if (!file || !conn_of(file)->managed)
 		return 0;
 	if (name == SO_LINGER) {
-		struct linger linger = moved_linger(conn_of(file)->detour);
+		struct linger linger = standin_linger(conn_of(file)->detour);
 
 		memcpy(value, &linger, min((size_t)*size, sizeof(linger)));
 		return 0;
 	}
 
-	int error = moved_take_error(conn_of(file)->detour);
+	int error = standin_take_error(conn_of(file)->detour);
 
 	if (error)
 		memcpy(value, &error, min((size_t)*size, sizeof(error)));

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The poll, select and epoll families. A wait that has nothing of ours in it is the kernel's own.
+/*
+ * The poll, select and epoll families. A wait that has nothing of ours in it is the kernel's own.
  */
 #include "rsocket/preload/libc.h"
 

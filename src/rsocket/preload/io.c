@@ -8,6 +8,7 @@
 #include "rsocket/preload/detour.h"
 #include "rsocket/preload/direct.h"
 #include "rsocket/preload/shim.h"
+#include "rsocket/preload/standin.h"
 #include "rsocket/preload/upgrade.h"
 #include "util/error.h"
 
@@ -157,7 +158,7 @@ static int step_on_link(struct io *io, struct conn *conn)
 
 	pthread_testcancel();
 	CALL(call);
-	result = moved_transfer(conn->detour, io->direction, transfer);
+	result = standin_transfer(conn->detour, io->direction, transfer);
 	conn_publish_bytes(conn, io->fd, io->direction);
 	if (io->direction == RECEIVE && !conn->detour->adopted && transfer->cursor.left &&
 	    !(transfer->flags & MSG_PEEK)) {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Where a read or write on a descriptor in the table goes. These return and set errno as libc does.
+/*
+ * Where a read or write on a descriptor in the table goes. These return and set errno as libc does.
  */
 #pragma once
 
@@ -22,5 +23,5 @@ ssize_t io_send_file(int fd, int from, int64_t *offset, size_t count);
 /* Lets go of the connections that a message passes to another process. */
 void io_before_passing(const struct msghdr *message);
 
-/* Before any use of a connection. True if @fd has just become an rsocket: see upgrade_connection(). */
+/* Before any use of a connection. True if @fd has just become an rsocket: see upgrade.h. */
 bool io_upgrades(int fd, struct conn *conn);

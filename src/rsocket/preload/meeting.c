@@ -94,8 +94,10 @@ void meeting_end(struct meeting *meeting)
 		drop_candidate(&meeting->candidates[i]);
 }
 
-/* An iWARP connect would write to a real TCP port. A loopback address may turn out to be any
- * device's. */
+/*
+ * An iWARP connect would write to a real TCP port. A loopback address may turn out to be any
+ * device's.
+ */
 static bool may_be_iwarp(const struct rdma_cm_id *id)
 {
 	if (id->verbs)

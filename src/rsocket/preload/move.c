@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rsocket/preload/move.h"
 
-/* Bytes that are not needed back are returned only if few: it is a courtesy to a later hand-over.
+/*
+ * Bytes that are not needed back are returned only if few: it is a courtesy to a later hand-over.
  */
 #define COURTESY_MAX ((size_t)256 * 1024)
 
@@ -260,8 +261,10 @@ static bool send_again(struct move *move)
 		return false;
 	keep_error(move, result);
 	returned->done += (size_t)max(result, 0);
-	/* Any other failure leaves a connection that is dead already, so nothing can follow the
-	 * gap. */
+	/*
+	 * Any other failure leaves a connection that is dead already, so nothing can follow the
+	 * gap.
+	 */
 	if (result == -ENOMEM || result == -ENOBUFS)
 		reset(move);
 	else if (result < 0 || returned->done == returned->size)

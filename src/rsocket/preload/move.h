@@ -19,8 +19,7 @@ enum note_kind {
 	NOTE_READY,  /* Nobody here waits in the kernel for TCP bytes. */
 	NOTE_START,  /* My TCP bytes end at offset .count, and my leg follows. */
 	NOTE_END,    /* My program has shut down writing, after .count bytes of the leg. */
-	NOTE_STOP,   /* My leg has .count bytes. TCP would take .room of them again without waiting.
-		      */
+	NOTE_STOP,   /* My leg has .count bytes. TCP would take .room of them again at once. */
 	NOTE_RETURN, /* After my leg come the last .count bytes of yours: send them again by TCP. */
 	NOTE_KINDS,
 };
@@ -120,7 +119,8 @@ void move_destroy(struct move *move);
 
 /* Once no thread can be waiting in the kernel to read, with the bytes read so far. */
 void move_ready(struct move *move, uint64_t tcp_read);
-/* If so, call move_start() once no thread is writing in the kernel, with the bytes written so far.
+/*
+ * If so, call move_start() once no thread is writing in the kernel, with the bytes written so far.
  */
 bool move_may_start(const struct move *move);
 void move_start(struct move *move, uint64_t tcp_written);
@@ -132,7 +132,8 @@ void move_link_failed(struct move *move);
 void move_abandon(struct move *move);
 void move_back(struct move *move, enum move_intent intent);
 
-/* Does the work that is due, after any of the above and any news on either road. True if any was.
+/*
+ * Does the work that is due, after any of the above and any news on either road. True if any was.
  */
 bool move_step(struct move *move);
 

@@ -301,8 +301,10 @@ void sets_descriptor_closing(struct conn *conn, int fd)
 		was_adopted |= registration->adopted;
 		if (!last)
 			continue;
-		/* Even an adopted one may be the kernel's again, while our descriptor is still
-		 * open. */
+		/*
+		 * Even an adopted one may be the kernel's again, while our descriptor is still
+		 * open.
+		 */
 		kernel(epoll_ctl, registration->set_fd, EPOLL_CTL_DEL, fd, NULL);
 		set_serial(registration, 0);
 	}

@@ -185,7 +185,8 @@ static void move_to_page(struct share *share, struct page *page, int index)
 	share->cell = cell;
 }
 
-/* One mapping serves every connection that has no shared cell yet, each at its descriptor's number.
+/*
+ * One mapping serves every connection that has no shared cell yet, each at its descriptor's number.
  */
 static void share_cell(struct conn *conn, int fd, int end, struct page **page)
 {

@@ -38,7 +38,8 @@ void share_want(struct share *share, enum reason reason);
 bool share_go_away(struct share *share);
 void share_come_home(struct share *share);
 
-/* Waits until it is not away, knocking if another process owns it. False if the owner has failed.
+/*
+ * Waits until it is not away, knocking if another process owns it. False if the owner has failed.
  */
 bool share_await_home(struct share *share);
 

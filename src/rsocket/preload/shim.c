@@ -69,8 +69,10 @@ bool shim_start(void)
 	return !retired;
 }
 
-/* Settings and the key are read now: later the program may drop privileges or reuse its
- * environment. */
+/*
+ * Settings and the key are read now: later the program may drop privileges or reuse its
+ * environment.
+ */
 static __attribute__((constructor)) void load(void)
 {
 	int saved_errno = errno;

@@ -48,7 +48,8 @@ static int accept_upgrade(int fd, struct sock *listener, int listener_fd,
 	return result;
 }
 
-/* The server listens for a moment on its TCP port's number, and invites the client with four zeros.
+/*
+ * The server listens for a moment on its TCP port's number, and invites the client with four zeros.
  */
 static int invite(int fd, const union sockaddr_any *local)
 {

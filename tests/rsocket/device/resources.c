@@ -56,8 +56,10 @@ START_TEST(idle_connection_holds_few_descriptors)
 	int set = new_epoll();
 	int before = 0;
 
-	/* A poll that sleeps opens a descriptor that later polls share, and the first round the
-	 * rest. */
+	/*
+	 * A poll that sleeps opens a descriptor that later polls share, and the first round the
+	 * rest.
+	 */
 	ck_assert(stays_quiet(listener, POLLIN));
 	for (int i = 0; i < 2 * PAIRS; i++) {
 		if (i == PAIRS)

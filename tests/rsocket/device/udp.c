@@ -233,7 +233,8 @@ START_TEST(malformed_rdma_datagrams_are_dropped)
 	must_return(rrecvfrom(pair.server, buf, sizeof(buf), 0, &from.sa, &from.len), 4);
 	must_be_address(from, with_port(parse_address("127.0.0.1"), 7));
 
-	/* Where the link allows it, this is more than a receive holds, and breaks the queue pair.
+	/*
+	 * Where the link allows it, this is more than a receive holds, and breaks the queue pair.
 	 */
 	raw->memory.outgoing[0] = 0;
 	raw_send_datagram(raw, qp_number, raw->mtu);
