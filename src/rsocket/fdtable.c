@@ -13,7 +13,12 @@
 struct slot {
 	_Atomic(struct file *) file;
 	atomic_uint readers;
+	/* The file that one borrower is using. Whoever removes it leaves a reference, and says so.
+	 */
+	_Atomic uintptr_t lent;
 };
+
+#define LENT_WITH_REFERENCE ((uintptr_t)1)
 
 static _Atomic(struct slot *) pages[PAGES];
 static atomic_int end;
@@ -68,13 +73,58 @@ struct file *fdtable_get(int fd)
 	return file;
 }
 
+static void end_loan(_Atomic uintptr_t *note, struct file *file)
+{
+	if (unlikely(atomic_exchange(note, 0) & LENT_WITH_REFERENCE))
+		file_put(file);
+}
+
+/* The borrower writes its note and then reads the slot, and the remover does the reverse. */
+struct loan fdtable_borrow(int fd)
+{
+	struct slot *slot = find_slot(fd);
+	struct file *file = slot ? slot->file : NULL;
+	uintptr_t none = 0;
+
+	if (!file)
+		return (struct loan){ NULL, NULL };
+	if (likely(atomic_compare_exchange_strong(&slot->lent, &none, (uintptr_t)file))) {
+		if (likely(slot->file == file))
+			return (struct loan){ file, &slot->lent };
+		end_loan(&slot->lent, file);
+	}
+	return (struct loan){ fdtable_get(fd), NULL };
+}
+
+void fdtable_give_back(struct loan loan)
+{
+	if (likely(loan.note))
+		end_loan(loan.note, loan.file);
+	else if (loan.file)
+		file_put(loan.file);
+}
+
+static void cover_loan(struct slot *slot, struct file *file)
+{
+	uintptr_t lent = (uintptr_t)file;
+
+	if (slot->lent != lent)
+		return;
+	file_get(file);
+	if (!atomic_compare_exchange_strong(&slot->lent, &lent, lent | LENT_WITH_REFERENCE))
+		file_put(file);
+}
+
 struct file *fdtable_remove(int fd)
 {
 	struct slot *slot = find_used_slot(fd);
 	struct file *file = slot ? atomic_exchange(&slot->file, NULL) : NULL;
 
-	while (file && slot->readers)
+	if (!file)
+		return NULL;
+	while (slot->readers)
 		sched_yield();
+	cover_loan(slot, file);
 	return file;
 }
 
@@ -133,6 +183,8 @@ void fdtable_forked(void)
 
 		if (slot && slot->readers)
 			slot->readers = 0;
+		if (slot && slot->lent)
+			slot->lent = 0;
 		if (file && !(file->ops->forked && file->ops->forked(file)))
 			slot->file = file_get(&inherited);
 	}

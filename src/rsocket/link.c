@@ -243,16 +243,28 @@ static int take_completions(struct link *link, struct flow *flow, const struct i
 	return failure;
 }
 
-int link_collect(struct link *link, struct flow *flow)
+static inline int poll_queue(struct ibv_cq *cq, struct ibv_wc *completions, unsigned int patience)
+{
+	int count;
+
+	do
+		count = ibv_poll_cq(cq, COMPLETIONS_AT_ONCE, completions);
+	while (!count && patience--);
+	return count;
+}
+
+int link_collect(struct link *link, struct flow *flow, unsigned int patience)
 {
 	struct ibv_wc completions[COMPLETIONS_AT_ONCE];
 	int failure = 0;
 	int seen = 0;
 	int count;
 
+	if (link->receives_owed > RECEIVES_OWED_IDLE)
+		patience = 0;
 	/* The bound keeps a peer that floods us from holding the caller here. */
 	do {
-		count = ibv_poll_cq(link->gear.queue.cq, COMPLETIONS_AT_ONCE, completions);
+		count = poll_queue(link->gear.queue.cq, completions, seen ? 0 : patience);
 		if (unlikely(count < 0))
 			return fail(ECONNRESET, "cannot poll the completion queue");
 		failure = take_completions(link, flow, completions, count, failure);

@@ -51,9 +51,10 @@ void link_destroy(struct link *link, bool spare);
 
 /*
  * Feeds the flow every completion that was there when the call began. -EPROTO if the peer broke the
- * protocol, -ENOLINK if the queue pair was only flushed, -ECONNRESET if it failed.
+ * protocol, -ENOLINK if the queue pair was only flushed, -ECONNRESET if it failed. An empty queue
+ * is polled up to @patience more times.
  */
-int link_collect(struct link *link, struct flow *flow);
+int link_collect(struct link *link, struct flow *flow, unsigned int patience);
 
 /* Posts an empty write that the flow knows nothing of: on iWARP only, and at most this often. */
 #define LINK_NUDGES 11

@@ -37,6 +37,7 @@ struct progress {
 	atomic_int channel_fd; /* The one that .epoll watches, or -1. */
 	atomic_bool started;
 	atomic_bool stopping;
+	bool yielding; /* The thread's own. */
 };
 
 #define PROGRESS_INITIALIZER                                                \
@@ -96,6 +97,12 @@ void progress_hand_over(struct task *task, pthread_mutex_t *lock)
 	pthread_mutex_unlock(lock);
 	if (late)
 		ring_bell();
+}
+
+void progress_yield(struct task *task)
+{
+	progress.yielding = true;
+	progress_schedule(task, DEADLINE_NOW);
 }
 
 void progress_forget(struct task *task)
@@ -262,8 +269,11 @@ static int64_t run_due_tasks(void)
 	int64_t wake_at = DEADLINE_NOW;
 	struct task *task;
 
-	for (int i = 0; i < TASKS_AT_ONCE && (task = next_due(&wake_at)); i++)
+	for (int i = 0; i < TASKS_AT_ONCE && !progress.yielding && (task = next_due(&wake_at)); i++)
 		task->run(task);
+	if (progress.yielding)
+		sched_yield();
+	progress.yielding = false;
 	return wake_at;
 }
 

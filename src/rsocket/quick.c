@@ -18,9 +18,10 @@
 #define GATHERED_PER_POLL 16
 
 /* A thread that asks the same empty socket again is spinning, and spins best close to the queue. */
-#define POLLS_WHEN_SPINNING 16
+#define POLLS_WHEN_SPINNING 128
 
 struct visit {
+	struct loan loan;
 	struct stream *stream;
 	int cancel_state;
 };
@@ -35,13 +36,15 @@ static inline bool is_healthy(const struct stream *stream)
 /* Nothing here sleeps, so unlike CALL() it needs no cleanup for a cancellation or a longjmp. */
 static inline bool arrive(struct visit *visit, int fd)
 {
-	struct file *file = fdtable_get(fd);
+	visit->loan = fdtable_borrow(fd);
+
+	struct file *file = visit->loan.file;
 
 	if (!file)
 		return false;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &visit->cancel_state);
 	if (file->ops != &stream_file_ops) {
-		file_put(file);
+		fdtable_give_back(visit->loan);
 		pthread_setcancelstate(visit->cancel_state, NULL);
 		return false;
 	}
@@ -59,7 +62,7 @@ static inline ssize_t depart(const struct visit *visit, ssize_t result)
 		service_leave(sock);
 	}
 	pthread_mutex_unlock(&sock->file.lock);
-	file_put(&sock->file);
+	fdtable_give_back(visit->loan);
 	pthread_setcancelstate(visit->cancel_state, NULL);
 	if (result)
 		spin_note_outcome(sock, result == -EAGAIN);
@@ -83,6 +86,9 @@ static bool send_behind(struct stream *stream, const void *data, size_t size)
 
 	if (!flow_send_whole(flow, data, size))
 		return false;
+	if (flow->tx.gathering)
+		atomic_store_explicit(&stream->gathered, stream->gathered + 1,
+				      memory_order_relaxed);
 	if (in_passing)
 		return true;
 	if (flow->tx.waiting > size)
@@ -125,11 +131,9 @@ ssize_t quick_send(int fd, const void *data, size_t size, int flags)
 
 static void look_for_data(struct stream *stream)
 {
-	int polls = spin_refused_by == &stream->sock ? POLLS_WHEN_SPINNING : 1;
+	bool spinning = spin_refused_by == &stream->sock && !stream->flow.rx.unread;
 
-	do
-		service_collect(stream, 0);
-	while (--polls && !stream->flow.rx.unread && is_healthy(stream));
+	service_await(stream, spinning ? POLLS_WHEN_SPINNING : 0);
 }
 
 static ssize_t take_data(struct stream *stream, void *data, size_t size, int flags)

@@ -21,12 +21,12 @@ static int writability(const struct stream *stream)
 	return flow_is_writable(&stream->flow) ? 2 : flow_can_send(&stream->flow);
 }
 
-static OUT_OF_LINE int collect_and_wake(struct stream *stream)
+static OUT_OF_LINE int collect_and_wake(struct stream *stream, unsigned int patience)
 {
 	struct flow *flow = &stream->flow;
 	size_t unread = flow->rx.unread;
 	int was_writable = writability(stream);
-	int result = link_collect(&stream->link, flow);
+	int result = link_collect(&stream->link, flow, patience);
 
 	if (flow->rx.unread > unread)
 		file_wake(&stream->sock.file, POLLIN | POLLRDNORM | POLLPRI);
@@ -35,18 +35,28 @@ static OUT_OF_LINE int collect_and_wake(struct stream *stream)
 	return result;
 }
 
-void service_collect(struct stream *stream, int failure)
+static inline void collect(struct stream *stream, unsigned int patience, int failure)
 {
 	struct flow *flow = &stream->flow;
 	enum flow_end end = flow->rx.end;
 	/* Whoever begins to watch meanwhile will look for itself, once it has the lock. */
-	int result = stream->sock.file.waitq.count ? collect_and_wake(stream)
-						   : link_collect(&stream->link, flow);
+	int result = stream->sock.file.waitq.count ? collect_and_wake(stream, patience)
+						   : link_collect(&stream->link, flow, patience);
 
 	if (flow->rx.end != end)
 		stream_note_peer_end(stream);
 	if (result < 0 || failure < 0)
 		stream_lose_link(stream, result ?: failure);
+}
+
+void service_collect(struct stream *stream, int failure)
+{
+	collect(stream, 0, failure);
+}
+
+void service_await(struct stream *stream, unsigned int patience)
+{
+	collect(stream, patience, 0);
 }
 
 static bool may_post(struct stream *stream)
@@ -152,7 +162,7 @@ void service_leave(struct sock *sock)
 {
 	struct stream *stream = stream_of(sock);
 
-	if (stream->watch.on || needs_service(stream))
+	if (!stream->standing_by && (stream->watch.on || needs_service(stream)))
 		leave_in_good_hands(stream);
 }
 
@@ -269,14 +279,40 @@ void service_tend(struct stream *stream, int64_t now)
 	stream_post(stream);
 }
 
+static bool has_gathered_more(struct stream *stream)
+{
+	unsigned int seen = stream->gathered_seen;
+
+	stream->gathered_seen = atomic_load_explicit(&stream->gathered, memory_order_relaxed);
+	return stream->gathered_seen != seen && !process_is_exiting();
+}
+
+/*
+ * A program that is gathering sends what it has held back by itself, for as long as it goes on. To
+ * be woken by each completion meanwhile would cost more than gathering saves. So the thread stays
+ * awake with the queue unarmed, and takes over at the first look that finds no new send.
+ */
+bool service_stands_by(struct stream *stream)
+{
+	if (!stream->standing_by || !has_gathered_more(stream))
+		return false;
+	progress_yield(&stream->sock.task);
+	return true;
+}
+
 void service_assign(struct stream *stream)
 {
 	bool attended = sock_was_attended(&stream->sock) && !stream->finishing;
 	bool for_sleeper = stream->watch.fired && stream->link.gear.queue.has_sleeper;
 
 	stream->watch.fired = false;
-	if (for_sleeper || (attended && !needs_service(stream)))
+	stream->standing_by = has_gathered_more(stream) && stream->flow.tx.gathering;
+	if (stream->standing_by) {
+		progress_unwatch(&stream->watch);
+		progress_yield(&stream->sock.task);
+	} else if (for_sleeper || (attended && !needs_service(stream))) {
 		take_back(stream);
-	else
+	} else {
 		hand_over(stream);
+	}
 }

@@ -276,8 +276,12 @@ static void stream_run(struct task *task)
 {
 	struct stream *stream = container_of(task, struct stream, sock.task);
 
-	if (!sock_lock_for_turn(&stream->sock))
+	if (service_stands_by(stream))
 		return;
+	/* A program that counts on us to come back must not be left with just a new lease. */
+	if (!(stream->standing_by ? sock_lock_for_progress : sock_lock_for_turn)(&stream->sock))
+		return;
+	stream->standing_by = false;
 
 	bool over = tend(stream);
 

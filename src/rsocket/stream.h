@@ -78,6 +78,10 @@ struct stream {
 	/* The small sends since the last receive, and when the latest stretch of them began. */
 	uint32_t run;
 	int64_t stretch_began;
+	/* Sends that gathering has held back. The progress thread reads this without the lock. */
+	atomic_uint gathered;
+	unsigned int gathered_seen;
+	bool standing_by; /* That thread will be back unasked: see service_stands_by(). */
 
 	/* For the timers. */
 	uint64_t activity;

@@ -205,6 +205,38 @@ START_TEST(exit_from_a_signal_handler_still_ends_the_other_streams)
 }
 END_TEST
 
+static int doomed;
+static char *guarded;
+
+static void close_and_open_the_page(int signal __attribute__((unused)))
+{
+	rclose(doomed);                  // NOLINT(bugprone-signal-handler)
+	mprotect(guarded, 1, PROT_READ); // NOLINT(bugprone-signal-handler)
+}
+
+static void close_inside_a_send(int link)
+{
+	doomed = connect_over(link);
+	guarded = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	*guarded = 'x';
+	must(mprotect(guarded, 1, PROT_NONE));
+	signal(SIGSEGV, close_and_open_the_page);
+	must_return(rsend(doomed, guarded, 1, 0), 1);
+	hear(link);
+}
+
+START_TEST(close_from_a_signal_handler_waits_for_the_interrupted_send)
+{
+	struct peer peer = peer_start(close_inside_a_send);
+	int fd = accept_over(peer.link);
+
+	expect_text(fd, "x");
+	expect_eof(fd);
+	tell(peer.link, 0);
+	peer_finish(peer);
+}
+END_TEST
+
 static void connect_before_and_after_setuid(int link)
 {
 	int old = hear(link) ? new_listener() : stream_socket();
@@ -240,6 +272,7 @@ Suite *test_suite(void)
 	tcase_add_loop_test(group, lingering_close_returns_once_the_data_is_delivered, 0, 8);
 	tcase_add_loop_test(group, close_withdraws_every_mapping, 0, 4);
 	tcase_add_test(group, exit_from_a_signal_handler_still_ends_the_other_streams);
+	tcase_add_test(group, close_from_a_signal_handler_waits_for_the_interrupted_send);
 	/* Only root can change its user. */
 	if (geteuid() == 0)
 		tcase_add_loop_test(group, new_rsockets_work_after_setuid, 0, 2);

@@ -5,3 +5,15 @@ tests += {
   'threads': true,
   'program': executable('handover', 'handover.c', dependencies: rsocket_support_dep),
 }
+
+tests += {
+  'name': 'engine/fdtable',
+  'kind': 'host',
+  'threads': true,
+  'program': executable(
+    'fdtable',
+    'fdtable.c',
+    objects: librdmacm.extract_objects(rsocket_engine_sources),
+    dependencies: [test_dep, util_dep, librdmacm_dep],
+  ),
+}

@@ -18,9 +18,17 @@
 
 #define TYPE_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
+/* Spares the connections of auto mode a reference. */
+static bool may_be_rsocket(int fd)
+{
+	return fdtable_has(fd) && shim_is_direct();
+}
+
 /* In direct mode: returns @action, with `sock` in scope, if @fd is an rsocket. */
 #define RETURN_IF_RSOCKET(fd, action)                          \
 	do {                                                   \
+		if (!may_be_rsocket(fd))                       \
+			break;                                 \
 		HOLD(rsocket_, fd, FILE_SOCKET);               \
 		if (rsocket_) {                                \
 			struct sock *sock = sock_of(rsocket_); \
@@ -77,12 +85,8 @@ static int socket_option(int fd, int name)
 }
 
 /* A listener that the process was started with is not in the table. */
-static bool accepts_tracked(int listener)
+static bool would_be_tracked(int listener)
 {
-	HOLD(file, listener, FILE_KERNEL_TCP);
-	if (file)
-		return !shim_has_retired();
-
 	int saved_errno = errno;
 
 	CALL(call);
@@ -101,11 +105,13 @@ EXPORT int accept4(int listener, __SOCKADDR_ARG address, socklen_t *size, int fl
 
 	int fd = descriptors_created(NEXT(accept4)(listener, address, size, flags));
 
-	if (fd >= 0 && accepts_tracked(listener))
-		conn_track(fd, true);
+	if (fd < 0)
+		return fd;
 
-	/* It has inherited the listener's options. */
 	HOLD(parent, listener, FILE_KERNEL_TCP);
+	if (parent ? !shim_has_retired() : would_be_tracked(listener))
+		conn_track(fd, true);
+	/* It has inherited the listener's options. */
 	if (parent && conn_of(parent)->share.cell->wanted == REASON_FEATURE)
 		shim_let_go(fd, REASON_FEATURE);
 	return fd;
@@ -119,7 +125,7 @@ EXPORT int accept(int listener, __SOCKADDR_ARG address, socklen_t *size)
 /* A reference to an rsocket, also one that has passed to the kernel. */
 static struct file *get_rsocket(int fd)
 {
-	struct file *file = fdtable_get(fd);
+	struct file *file = may_be_rsocket(fd) ? fdtable_get(fd) : NULL;
 
 	if (file && file->ops->kind != FILE_SOCKET)
 		shim_put(&file);

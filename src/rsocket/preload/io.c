@@ -251,12 +251,18 @@ bool io_upgrades(int fd, struct conn *conn)
 	return !fdtable_is(fd, &conn->file);
 }
 
+static void give_back(void *loan)
+{
+	fdtable_give_back(*(struct loan *)loan);
+}
+
 /* -EREMOTE if the descriptor has changed hands, and must be looked up again. */
 static ssize_t route(struct io *io)
 {
-	struct file *file = fdtable_get(io->fd);
+	struct loan loan = fdtable_borrow(io->fd);
+	struct file *file = loan.file;
 
-	ON_EXIT(shim_put, &file);
+	ON_EXIT(give_back, &loan);
 	if (file && descriptors_have_diverged()) {
 		int protocol = 0;
 
@@ -264,7 +270,7 @@ static ssize_t route(struct io *io)
 		       &(socklen_t){ sizeof(protocol) });
 		if (protocol == IPPROTO_TCP)
 			shim_let_go(io->fd, REASON_SHARED);
-		shim_put(&file);
+		file = NULL;
 	}
 	if (file && file->ops->kind == FILE_KERNEL_TCP)
 		return io_upgrades(io->fd, conn_of(file)) ? -EREMOTE
