@@ -80,23 +80,23 @@ static void end_loan(_Atomic uintptr_t *note, struct file *file)
 }
 
 /* The borrower writes its note and then reads the slot, and the remover does the reverse. */
-struct loan fdtable_borrow(int fd)
+struct file_loan fdtable_borrow(int fd)
 {
 	struct slot *slot = find_slot(fd);
 	struct file *file = slot ? slot->file : NULL;
 	uintptr_t none = 0;
 
 	if (!file)
-		return (struct loan){ NULL, NULL };
+		return (struct file_loan){ NULL, NULL };
 	if (likely(atomic_compare_exchange_strong(&slot->lent, &none, (uintptr_t)file))) {
 		if (likely(slot->file == file))
-			return (struct loan){ file, &slot->lent };
+			return (struct file_loan){ file, &slot->lent };
 		end_loan(&slot->lent, file);
 	}
-	return (struct loan){ fdtable_get(fd), NULL };
+	return (struct file_loan){ fdtable_get(fd), NULL };
 }
 
-void fdtable_give_back(struct loan loan)
+void fdtable_give_back(struct file_loan loan)
 {
 	if (likely(loan.note))
 		end_loan(loan.note, loan.file);

@@ -20,14 +20,14 @@ struct file *fdtable_get(int fd);
 struct file *fdtable_remove(int fd);
 
 /* As good as a reference while it lasts, for half the atomic operations. */
-struct loan {
+struct file_loan {
 	struct file *file;
 	_Atomic uintptr_t *note; /* In the descriptor's slot; NULL if this is a mere reference. */
 };
 
 /* .file is NULL if the descriptor is not ours. */
-struct loan fdtable_borrow(int fd);
+struct file_loan fdtable_borrow(int fd);
 /* As file_put(), it closes the file if nobody else has it. */
-void fdtable_give_back(struct loan loan);
+void fdtable_give_back(struct file_loan loan);
 
 void fdtable_forked(void);

@@ -37,7 +37,7 @@ struct progress {
 	atomic_int channel_fd; /* The one that .epoll watches, or -1. */
 	atomic_bool started;
 	atomic_bool stopping;
-	bool yielding; /* The thread's own. */
+	const struct heap_node *yielder; /* The thread's own, and only ever compared. */
 };
 
 #define PROGRESS_INITIALIZER                                                \
@@ -101,7 +101,7 @@ void progress_hand_over(struct task *task, pthread_mutex_t *lock)
 
 void progress_yield(struct task *task)
 {
-	progress.yielding = true;
+	progress.yielder = &task->timer;
 	progress_schedule(task, DEADLINE_NOW);
 }
 
@@ -269,12 +269,22 @@ static int64_t run_due_tasks(void)
 	int64_t wake_at = DEADLINE_NOW;
 	struct task *task;
 
-	for (int i = 0; i < TASKS_AT_ONCE && !progress.yielding && (task = next_due(&wake_at)); i++)
+	for (int i = 0; i < TASKS_AT_ONCE && !progress.yielder && (task = next_due(&wake_at)); i++)
 		task->run(task);
-	if (progress.yielding)
-		sched_yield();
-	progress.yielding = false;
 	return wake_at;
+}
+
+/* A yield can last a whole time slice, so it comes only when nothing else is waiting. */
+static void wake_up(bool with_events)
+{
+	pthread_mutex_lock(&progress.lock);
+	bool yields = progress.yielder && progress.yielder == progress.timers && !with_events;
+
+	progress.yielder = NULL;
+	progress.waking_at = DEADLINE_NOW;
+	pthread_mutex_unlock(&progress.lock);
+	if (yields)
+		sched_yield();
 }
 
 static void *progress_main(void *unused UNUSED)
@@ -299,10 +309,7 @@ static void *progress_main(void *unused UNUSED)
 			progress.started = false;
 			return NULL;
 		}
-		pthread_mutex_lock(&progress.lock);
-		progress.waking_at = DEADLINE_NOW;
-		pthread_mutex_unlock(&progress.lock);
-
+		wake_up(count > 0);
 		for (int i = 0; i < count; i++) {
 			struct watch *watch = events[i].data.ptr;
 

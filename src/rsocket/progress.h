@@ -55,7 +55,7 @@ int progress_adopt_id(struct rdma_cm_id *id);
 void progress_schedule(struct task *task, int64_t deadline);
 /* Runs the task at once, and releases its lock before the thread wakes to want it. */
 void progress_hand_over(struct task *task, pthread_mutex_t *lock);
-/* From run(): runs the task again, once other threads have had the chance of this core. */
+/* From run(): runs the task again, after all else that is waiting, other threads included. */
 void progress_yield(struct task *task);
 void progress_forget(struct task *task);
 

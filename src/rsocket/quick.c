@@ -21,7 +21,7 @@
 #define POLLS_WHEN_SPINNING 128
 
 struct visit {
-	struct loan loan;
+	struct file_loan loan;
 	struct stream *stream;
 	int cancel_state;
 };

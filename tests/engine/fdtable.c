@@ -41,7 +41,7 @@ START_TEST(other_descriptors_lend_nothing)
 	install();
 	close_descriptor();
 	for (int fd = -1; fd <= FD; fd++) {
-		struct loan loan = fdtable_borrow(fd);
+		struct file_loan loan = fdtable_borrow(fd);
 
 		ck_assert_ptr_null(loan.file);
 		fdtable_give_back(loan);
@@ -52,7 +52,7 @@ END_TEST
 START_TEST(last_loan_closes_a_removed_file)
 {
 	struct file *file = install();
-	struct loan loans[] = { fdtable_borrow(FD), fdtable_borrow(FD) };
+	struct file_loan loans[] = { fdtable_borrow(FD), fdtable_borrow(FD) };
 
 	ck_assert_ptr_eq(loans[0].file, file);
 	ck_assert_ptr_eq(loans[1].file, file);
@@ -68,12 +68,12 @@ START_TEST(loan_keeps_only_its_own_file)
 {
 	install();
 
-	struct loan old = fdtable_borrow(FD);
+	struct file_loan old = fdtable_borrow(FD);
 
 	close_descriptor();
 
 	struct file *file = install();
-	struct loan young = fdtable_borrow(FD);
+	struct file_loan young = fdtable_borrow(FD);
 
 	ck_assert_ptr_eq(young.file, file);
 	fdtable_give_back(young);
@@ -87,7 +87,7 @@ END_TEST
 START_TEST(file_may_return_to_its_number_during_a_loan)
 {
 	struct file *file = install();
-	struct loan loan = fdtable_borrow(FD);
+	struct file_loan loan = fdtable_borrow(FD);
 
 	ck_assert_int_eq(fdtable_install(FD, fdtable_remove(FD)), 0);
 	ck_assert(fdtable_is(FD, file));
@@ -104,7 +104,7 @@ static atomic_int loans_made;
 static void *keep_borrowing(void *unused UNUSED)
 {
 	while (!race_is_over) {
-		struct loan loan = fdtable_borrow(FD);
+		struct file_loan loan = fdtable_borrow(FD);
 
 		if (loan.file && loan.file->ops != &ops)
 			ck_abort_msg("a borrowed file was closed");

@@ -253,13 +253,13 @@ bool io_upgrades(int fd, struct conn *conn)
 
 static void give_back(void *loan)
 {
-	fdtable_give_back(*(struct loan *)loan);
+	fdtable_give_back(*(struct file_loan *)loan);
 }
 
 /* -EREMOTE if the descriptor has changed hands, and must be looked up again. */
 static ssize_t route(struct io *io)
 {
-	struct loan loan = fdtable_borrow(io->fd);
+	struct file_loan loan = fdtable_borrow(io->fd);
 	struct file *file = loan.file;
 
 	ON_EXIT(give_back, &loan);
