@@ -438,8 +438,8 @@ int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init
  * rdma_destroy_qp() - destroy id->qp and the completion queues that were made for it
  * @id: the id; nothing happens if it has no QP
  *
- * The QP is first detached from its multicast groups. Another thread may be reading the id's events
- * meanwhile.
+ * The QP is first detached from its multicast groups. Meanwhile another thread may go on reading
+ * the events of @id.
  */
 void rdma_destroy_qp(struct rdma_cm_id *id);
 
@@ -484,7 +484,7 @@ int rdma_listen(struct rdma_cm_id *id, int backlog);
  *
  * The new id has a QP if rdma_create_ep() gave the listener attributes. The request is in its
  * id->event, and counts as the listener's unacknowledged event until the id is accepted or
- * destroyed.
+ * destroyed. A datagram id keeps it even after rdma_accept(): destroy such ids before the listener.
  *
  * Return: 0, or -1 with errno.
  *
@@ -526,8 +526,8 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param);
  * rdma_establish() - finish connecting an application's own QP
  * @id: an id that has had RDMA_CM_EVENT_CONNECT_RESPONSE
  *
- * Move the QP to IBV_QPS_RTS first. The peer gets RDMA_CM_EVENT_ESTABLISHED; this end gets no
- * event.
+ * Move the QP to IBV_QPS_RTS first. The peer then gets RDMA_CM_EVENT_ESTABLISHED, but no event
+ * follows at this end.
  *
  * Return: 0, or -1 with errno.
  *

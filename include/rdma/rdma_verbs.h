@@ -307,8 +307,8 @@ static inline int rdma_post_readv(struct rdma_cm_id *id, void *context, struct i
  * @rkey: the key of the peer's region
  *
  * The peer's program takes no part and gets no notice; it registered the memory with
- * rdma_reg_write(). A bad @rkey or range shows in the completion, which rdma_get_send_comp()
- * reports.
+ * rdma_reg_write(). A bad @rkey or range shows in the status of the completion, which
+ * rdma_get_send_comp() reports.
  *
  * Return: 0, or -1 with errno.
  *

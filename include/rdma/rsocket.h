@@ -144,8 +144,8 @@ int rconnect(int socket, const struct sockaddr *addr, socklen_t addrlen);
  * @socket: a connected rsocket
  * @how: SHUT_RD, SHUT_WR or SHUT_RDWR
  *
- * After SHUT_WR, the peer reads what was sent and then the end of the stream, and may go on
- * sending.
+ * After SHUT_WR, the peer reads what was sent and then the end of the stream. The other direction
+ * stays open, so the peer may go on sending.
  *
  * Return: 0, or -1 with errno.
  *
@@ -358,8 +358,8 @@ ssize_t rwritev(int socket, const struct iovec *iov, int iovcnt);
  * @nfds: how many there are
  * @timeout: the longest wait in milliseconds; negative for no limit
  *
- * The kernel's own poll cannot see an rsocket's data. For many descriptors, repoll_wait() costs
- * less.
+ * The kernel's own poll cannot see an rsocket's data. Where there are many descriptors,
+ * repoll_wait() costs less than this call.
  *
  * Return: how many entries have events, 0 after the time-out, or -1 with errno.
  *

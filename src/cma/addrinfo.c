@@ -53,16 +53,12 @@ struct rdma_addrinfo *addrinfo_new(const struct rdma_addrinfo *model, const stru
 
 union sockaddr_any addrinfo_ib_address(const void *gid, int port_space, in_port_t port)
 {
-	union sockaddr_any address = { .ib = {
-					       .sib_family = AF_IB,
-					       .sib_pkey = htobe16(DEFAULT_PKEY),
-					       .sib_sid = htobe64((uint64_t)port_space
-									  << PORT_SPACE_SHIFT |
-								  be16toh(port)),
-					       .sib_sid_mask =
-						       htobe64(RDMA_IB_IP_PS_MASK |
-							       (port ? RDMA_IB_IP_PORT_MASK : 0)),
-				       } };
+	union sockaddr_any address = {
+		.ib.sib_family = AF_IB,
+		.ib.sib_pkey = htobe16(DEFAULT_PKEY),
+		.ib.sib_sid = htobe64((uint64_t)port_space << PORT_SPACE_SHIFT | be16toh(port)),
+		.ib.sib_sid_mask = htobe64(RDMA_IB_IP_PS_MASK | (port ? RDMA_IB_IP_PORT_MASK : 0)),
+	};
 
 	memcpy(&address.ib.sib_addr, gid, sizeof(address.ib.sib_addr));
 	return address;

@@ -215,10 +215,10 @@ static int note_open_failure(struct device *device, int error)
 	else
 		problem_set(&device->problem, error ?: EIO, "%s does not open: %s", path,
 			    strerror(error ?: EIO));
-	return fail(shortage
-			    ?: error == ENOMEM ? ENOMEM
-					       : ENODEV,
-		    "%s is left out: %s", name_of(device), device->problem.text);
+
+	int cause = error == ENOMEM ? ENOMEM : ENODEV;
+
+	return fail(shortage ?: cause, "%s is left out: %s", name_of(device), device->problem.text);
 }
 
 static int open_context(struct device *device)

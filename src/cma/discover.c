@@ -191,11 +191,11 @@ static int open_node(const struct node *node)
 /* Gives 1 or 0, or a negative errno if a shortage leaves the question open. */
 static int probe_af_ib(int fd)
 {
-	const union sockaddr_any wildcard = { .ib = {
-						      .sib_family = AF_IB,
-						      .sib_sid = htobe64(RDMA_IB_IP_PS_TCP),
-						      .sib_sid_mask = htobe64(RDMA_IB_IP_PS_MASK),
-					      } };
+	const union sockaddr_any wildcard = {
+		.ib.sib_family = AF_IB,
+		.ib.sib_sid = htobe64(RDMA_IB_IP_PS_TCP),
+		.ib.sib_sid_mask = htobe64(RDMA_IB_IP_PS_MASK),
+	};
 	struct ucma_ref probe = { .fd = fd };
 	uint32_t reported;
 	int result = ucma_create_id(fd, NULL, RDMA_PS_IB, IBV_QPT_RC, &probe.handle);

@@ -57,8 +57,7 @@ static int create_in_kernel(struct id *id)
 		inherited ? -EACCES
 			  : ucma_create_id(fd, id, id->public.ps, id->public.qp_type, &id->handle);
 
-	/* Closing a channel would end the connections of its other ids, unless a parent has it too.
-	 */
+	/* Closing a channel would end its other ids' connections, unless a parent has it too. */
 	if (result == -EACCES && (inherited || channel->references <= 2)) {
 		result = channel_reopen(channel, fd);
 		if (result < 0)

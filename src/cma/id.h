@@ -28,8 +28,7 @@ struct id {
 	unsigned int generation;
 	struct ledger ledger;
 
-	/* Guards the rest, and the public fields. Never held while waiting for an event or an ack.
-	 */
+	/* Guards the rest, and the public fields. No wait for an event or an ack holds it. */
 	pthread_mutex_t lock;
 	int cancel_state; /* The holder's. */
 	const char *call; /* What the holder is doing, for the log. */
@@ -47,8 +46,7 @@ struct id {
 	struct ucma_abi_ece local_ece;
 	struct ucma_abi_ece remote_ece;
 
-	/* The kernel's INIT attributes for id->qp, if they were asked for after the request came.
-	 */
+	/* The kernel's INIT attributes for id->qp, if asked for after the request came. */
 	struct qp_access {
 		int mask;
 		unsigned int flags;

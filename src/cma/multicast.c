@@ -111,8 +111,7 @@ static int leave(struct id *id, const struct sockaddr *address, struct group **l
 		return id_fail(id, EADDRNOTAVAIL, "the id has not joined %s",
 			       sockaddr_format(address).text);
 	detach(id, group);
-	/* If the kernel keeps the membership, its events may still come, so it stays on the list.
-	 */
+	/* A membership that the kernel keeps may still have events, so it stays listed. */
 	result = id_command(
 		id, ucma_leave((struct ucma_ref){ id_ref(id).fd, group->handle }, reported), NULL);
 	if (result < 0)

@@ -6,8 +6,7 @@
 
 #define ACCESS_MASK (IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX)
 
-/* Some old kernels ask for Ethernet addresses and VLANs even on InfiniBand, and then refuse them.
- */
+/* Some old kernels ask for Ethernet addresses and VLANs even on InfiniBand, then refuse them. */
 #define ETHERNET_MASK 0xe00000
 
 struct transition {
@@ -151,8 +150,8 @@ int qp_start(struct id *id, struct ibv_qp *qp)
 
 /*
  * The peer's access rights are INIT attributes, but are known only now. The step to RTR may carry
- * them too, which saves a system call. A QP that the application put in id->qp may need INIT
- * itself.
+ * them too, which saves a system call. A QP that the application put in id->qp may still be in
+ * RESET, and then needs the step to INIT as well.
  */
 static int plan_access(struct id *id, bool peer_reads, struct qp_access *access)
 {

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Makes and destroys the QP, the SRQ and the completion queues that the library manages for an id.
- */
+/* The QP, the SRQ and the completion queues that the library manages for an id. */
 #include <rdma/rdma_verbs.h>
 #include <sys/resource.h>
 
@@ -147,8 +146,7 @@ static void remains_destroy(struct remains *remains)
 	completions_destroy(&remains->receive);
 }
 
-/* Works in place, since an old program's struct is shorter than ours, and undoes that on failure.
- */
+/* Works in place, since an old program's struct is shorter than ours. A failure undoes that. */
 static int create_qp(struct id *id, struct ibv_qp_init_attr_ex *attr)
 {
 	struct rdma_cm_id *public = &id->public;
@@ -309,8 +307,7 @@ static int take_srq(struct id *id, struct remains *remains)
 	return 0;
 }
 
-/* A queue that would not go is the id's again. Else its completions go too, unless a QP has them.
- */
+/* An SRQ that would not go is the id's again. Else its completions go, unless a QP has them. */
 static int settle_srq(struct id *id, int error, struct remains *remains)
 {
 	if (error == EBUSY)

@@ -22,8 +22,7 @@ int sysfs_read(char *text, size_t size, const char *format, ...) PRINTF_LIKE(3, 
 /* Tells apart the devices that bear one uverbs name in turn. 0 if sysfs does not show @device. */
 ino_t sysfs_identity(const struct ibv_device *device);
 
-/* False if sysfs is out of sight, as after chroot, so that it proves nothing by lacking a device.
- */
+/* False if sysfs is out of sight, as after chroot: that it lacks a device then proves nothing. */
 bool sysfs_is_visible(void);
 
 /* Says why libibverbs does not list the device @name. False if sysfs lacks it too. */

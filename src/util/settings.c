@@ -152,8 +152,7 @@ const struct setting setting_table[SETTING_COUNT] = {
 EXPORT _Atomic uint64_t hawser_settings_warned;
 _Static_assert(SETTING_COUNT <= 64, "one bit for each setting");
 
-/* Racing first uses compute the same value, so no lock is needed, and none can be lost in a fork.
- */
+/* Racing first uses compute the same value, so there is no lock for a fork to leave held. */
 static struct value {
 	atomic_bool known;
 	_Atomic(enum setting_origin) origin;

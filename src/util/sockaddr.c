@@ -6,8 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Where a family keeps its parts. Callers' addresses need no more room or alignment than its own.
- */
+/* Where a family keeps its parts. An address needs no more room or alignment than its family's. */
 struct layout {
 	socklen_t size;
 	size_t host_at;

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Preloaded between hawser and libibumad: spoils the talk with a real SA in the way $FAULT names.
- */
+/* Preloaded between hawser and libibumad: spoils the talk with a real SA as $FAULT says. */
 #include <dlfcn.h>
 #include <infiniband/umad_sa_mcm.h>
 #include <signal.h>

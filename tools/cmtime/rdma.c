@@ -71,8 +71,7 @@ static void ready_qp(const struct round *round, const struct connection *connect
 	simulate_qp_work(round);
 }
 
-/* An invented number is used once, because the kernel remembers a connection for a while after it.
- */
+/* An invented number is used once: the kernel remembers a connection for a while after its end. */
 static struct rdma_conn_param parameters_of(const struct connection *connection)
 {
 	static atomic_uint invented;

@@ -69,13 +69,11 @@ static struct rdma_addrinfo *look_up(const char *host, uint16_t port,
 struct rdma_addrinfo *address_resolve(const struct address_query *query)
 {
 	struct rdma_addrinfo hints = hints_for(query), passive = hints;
+	const char *wildcard = query->format == ADDRESS_GID ? "::" : NULL;
 
 	passive.ai_flags |= RAI_PASSIVE;
 	if (!query->server)
-		return look_up(query->local
-				       ?: query->format == ADDRESS_GID ? "::"
-								       : NULL,
-			       query->port, &passive);
+		return look_up(query->local ?: wildcard, query->port, &passive);
 	if (!query->local)
 		return look_up(query->server, query->port, &hints);
 

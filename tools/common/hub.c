@@ -53,8 +53,7 @@ static void take_cq_event(struct hub *hub, struct ibv_comp_channel *channel)
 	hub->draining = link;
 }
 
-/* Returns false if the deadline came first. CM events go first: a busy link has no end of others.
- */
+/* False if the deadline came first. CM events go first: a busy link has no end of others. */
 static bool take_next(struct hub *hub, int64_t deadline)
 {
 	struct pollfd fds[DEVICES_MAX + 1];

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The commands of `hawser`. Each gets the arguments from its own name on, and returns the status.
- */
+/* The commands of `hawser`. Each gets the arguments from its name on, and returns the status. */
 #pragma once
 
 int command_devices(int argc, char **argv);

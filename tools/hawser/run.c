@@ -267,8 +267,7 @@ int command_run(int argc, char **argv)
 	}
 	put_shim_first(sockets);
 	offer_programs();
-	/* AddressSanitizer wants to be loaded first, though what we put before it passes calls on.
-	 */
+	/* AddressSanitizer wants to be first, though what we put before it passes calls on. */
 	prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 
 	execvp(argv[optind], argv + optind);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The sizes and counts of the standard runs, which both ends must agree on, and the results table.
- */
+/* The standard runs' sizes and counts, which both ends must agree on, and the results table. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * riostream: the latency and bandwidth of direct writes. Each end maps one buffer, which the other
- * writes whole. The last write of a turn ends in the turn's number; earlier ones, in the one
- * before.
+ * writes whole. The last write of a turn ends in the turn's number; earlier writes end in the
+ * number of the turn before.
  */
 #include <string.h>
 
@@ -15,13 +15,11 @@
 #define SETTLE_MS 200
 
 static const struct cli cli = {
-	.usage = STREAM_USAGE(
-		"riostream",
-		"Measures the latency and bandwidth of riowrite.") "\n\nModes, each a word or its first letter:\n"
-								   "  nonblocking  wait by trying again (the default)\n"
-								   "  async        wait in poll\n"
-								   "  blocking     wait in riowrite\n"
-								   "  verify       check the last write of each iteration",
+	.usage = STREAM_USAGE("riostream", "Measures the latency and bandwidth of riowrite.",
+			      "  nonblocking  wait by trying again (the default)\n"
+			      "  async        wait in poll\n"
+			      "  blocking     wait in riowrite\n"
+			      "  verify       check the last write of each iteration"),
 	.options =
 		(const struct cli_option[]){
 			OPTIONS_STREAM,

@@ -5,16 +5,15 @@
 #define KEEPALIVE_LIMIT 32767 /* TCP_KEEPIDLE's */
 
 static const struct cli cli = {
-	.usage = STREAM_USAGE(
-		"rstream",
-		"Measures the latency and bandwidth of a stream rsocket.") "\n\nModes, each a word or its first letter:\n"
-									   "  sockets      use the kernel's TCP\n"
-									   "  nonblocking  wait by trying again (the default)\n"
-									   "  async        wait in poll\n"
-									   "  blocking     wait in send and receive\n"
-									   "  fork         use the kernel's TCP, and serve from a child process\n"
-									   "  resolve      find addresses and the route with rdma_getaddrinfo\n"
-									   "  verify       check every byte",
+	.usage =
+		STREAM_USAGE("rstream", "Measures the latency and bandwidth of a stream rsocket.",
+			     "  sockets      use the kernel's TCP\n"
+			     "  nonblocking  wait by trying again (the default)\n"
+			     "  async        wait in poll\n"
+			     "  blocking     wait in send and receive\n"
+			     "  fork         use the kernel's TCP, and serve from a child process\n"
+			     "  resolve      find addresses and the route with rdma_getaddrinfo\n"
+			     "  verify       check every byte"),
 	.options =
 		(const struct cli_option[]){
 			OPTIONS_STREAM,

@@ -37,11 +37,12 @@ struct stream_method {
 	.net = { NET_DEFAULTS(SOCK_STREAM, 7471), .buffer_size = NET_BUFFER_DEFAULT }, \
 	.run = { .size = 1000, .count = 1000, .iterations = 1 }
 
-#define STREAM_USAGE(name, purpose)                                                           \
+#define STREAM_USAGE(name, purpose, modes)                                                    \
 	name " [OPTION...]             the server\n"                                          \
 	     "       " name " -s ADDRESS [OPTION...]  the client\n\n" purpose "\n"            \
 	     "With -I, -C or a number for -S it makes one run; else a series, over several\n" \
-	     "sizes. Both ends need the same -I, -C, -S and -T verify."
+	     "sizes. Both ends need the same -I, -C, -S and -T verify.\n\n"                   \
+	     "Modes, each a word or its first letter:\n" modes
 
 #define OPTIONS_STREAM                                                                 \
 	OPTION_SERVER, OPTION_LOCAL, OPTION_FORMAT, OPTION_PORT(7471), OPTION_BUFFER,  \

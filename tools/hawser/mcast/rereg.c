@@ -113,8 +113,7 @@ static void begin(struct engine *engine, struct slot *slot, struct rereg_port *p
 	attempt(engine, slot);
 }
 
-/* Even a leave that seems to have failed is followed by a join: only its reply may have been lost.
- */
+/* A join follows even a leave that seems to have failed: only its reply may have been lost. */
 static void conclude_attempt(struct engine *engine, struct slot *slot)
 {
 	int status = slot->port->status[slot->step];

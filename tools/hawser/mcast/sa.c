@@ -109,8 +109,7 @@ bool sa_receive(struct sa *sa, struct sa_reply *reply, int timeout_ms)
 		die_errno("cannot receive from the subnet administrator");
 	memcpy(&packet, umad_get_mad(sa->buffer), sizeof(packet));
 
-	/* A request that timed out comes back with a status; the caller has a deadline of its own.
-	 */
+	/* A request that timed out comes back with a status; the caller has its own deadline. */
 	if (umad_status(sa->buffer) || length < IB_SA_DATA_OFFS ||
 	    packet.mad_hdr.mgmt_class != UMAD_CLASS_SUBN_ADM ||
 	    !(packet.mad_hdr.method & UMAD_METHOD_RESP_MASK) ||

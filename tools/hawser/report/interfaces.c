@@ -91,8 +91,7 @@ static void add_ipoib(struct port *port)
 			    ARPHRD_INFINIBAND ||
 		    !read_ipoib_address(*name, "address", address))
 			continue;
-		/* The prefix in the address may date from before the subnet manager set the port's.
-		 */
+		/* The address's prefix may be older than the one that the subnet manager set. */
 		for (const struct gid *gid = port->gids; gid < port->gids + port->gid_count;
 		     gid++) {
 			if (memcmp(address + IPOIB_GUID_AT, &gid->value.global.interface_id,

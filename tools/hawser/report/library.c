@@ -110,8 +110,7 @@ static pid_t start_listing(int output)
 	return error ? -1 : child;
 }
 
-/* A line is "\tNAME => PATH (ADDRESS)", or "\tPATH (ADDRESS)" for what was preloaded by its path.
- */
+/* A line is "\tNAME => PATH (ADDRESS)", or "\tPATH (ADDRESS)" for what was preloaded by path. */
 static const char *path_in(char *line)
 {
 	char *arrow = strstr(line, " => ");

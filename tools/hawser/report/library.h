@@ -18,8 +18,7 @@ bool library_capabilities(struct hawser_capabilities *capabilities);
 /* Why the library leaves out a device; NULL if it does not, or cannot say. */
 const char *library_device_problem(const char *name);
 
-/* From now on, library_complaint() gives the library's latest logged error, or else errno's text.
- */
+/* From now on, library_complaint() gives the latest error in the log, or else errno's text. */
 void library_listen(void);
 const char *library_complaint(void);
 

@@ -122,8 +122,7 @@ static bool is_withheld(const struct node *node)
 	       node->state == NODE_FORBIDDEN;
 }
 
-/* The flags name every node, and not just those that are missing, so that they can replace the old.
- */
+/* The flags name every node, not just the missing ones, so that they can replace the old flags. */
 void node_note_container_flags(struct diagnosis *diagnosis)
 {
 	bool needed = is_withheld(&diagnosis->cm_node);

@@ -10,8 +10,7 @@ const char *sysfs_line(const char *format, ...) PRINTF_LIKE(1, 2);
 /* The last part of a link's target; NULL if it is no link. */
 const char *sysfs_link(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* The names in a folder, with numbers in their natural order, up to a NULL. Empty if it is absent.
- */
+/* A folder's names, with numbers in their natural order, up to a NULL. Empty if it is absent. */
 const char **sysfs_list(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* The same, for a folder anywhere. */
