@@ -123,16 +123,6 @@ static int transfer(int fd, short direction, void *bytes, size_t size, int64_t d
 	return 0;
 }
 
-static union sockaddr_any copy_of(const struct sockaddr *address)
-{
-	union sockaddr_any copy;
-
-	memset(&copy, 0, sizeof(copy));
-	if (address)
-		memcpy(&copy, address, sockaddr_size(address));
-	return copy;
-}
-
 static void put_ip_entry(struct acm_ep_addr_data *entry, const union sockaddr_any *address,
 			 uint32_t flags)
 {
@@ -149,8 +139,8 @@ static void put_ip_entry(struct acm_ep_addr_data *entry, const union sockaddr_an
 static void build_request(struct message *request, const struct sockaddr *source,
 			  const struct sockaddr *destination, bool no_delay)
 {
-	union sockaddr_any from = copy_of(source);
-	union sockaddr_any to = copy_of(destination);
+	union sockaddr_any from = sockaddr_copy(source);
+	union sockaddr_any to = sockaddr_copy(destination);
 	bool has_source = from.sa.sa_family == to.sa.sa_family && !sockaddr_is_wildcard(&from.sa);
 	uint32_t haste = no_delay ? ACM_FLAGS_NODELAY : 0;
 	struct acm_ep_addr_data *entry = request->entries;

@@ -68,10 +68,9 @@ union sockaddr_any addrinfo_ib_address(const void *gid, int port_space, in_port_
 static struct rdma_addrinfo complete_hints(const struct rdma_addrinfo *hints)
 {
 	struct rdma_addrinfo model = hints ? *hints : (struct rdma_addrinfo){ 0 };
-	bool datagram = model.ai_port_space == RDMA_PS_UDP || model.ai_port_space == RDMA_PS_IPOIB;
 
 	if (!model.ai_qp_type)
-		model.ai_qp_type = datagram ? IBV_QPT_UD : IBV_QPT_RC;
+		model.ai_qp_type = id_default_qp_type(model.ai_port_space);
 	if (!model.ai_port_space)
 		model.ai_port_space = model.ai_qp_type == IBV_QPT_UD ? RDMA_PS_UDP : RDMA_PS_TCP;
 	if (model.ai_src_len == 0)
@@ -158,10 +157,8 @@ static bool set_route(struct rdma_addrinfo *info, const struct acm_answer *answe
 
 static void put_ip_address(struct in6_addr *field, const struct sockaddr *address)
 {
-	union sockaddr_any copy = { 0 };
+	union sockaddr_any copy = sockaddr_copy(address);
 
-	if (address)
-		memcpy(&copy, address, sockaddr_size(address));
 	if (copy.sa.sa_family == AF_INET6)
 		*field = copy.in6.sin6_addr;
 	else if (copy.sa.sa_family == AF_INET)

@@ -63,7 +63,7 @@ static int join(struct id *id, const struct sockaddr *address, uint32_t flags, v
 	group->id = id;
 	group->context = context;
 	group->send_only = flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
-	memcpy(&group->address, address, sockaddr_size(address));
+	group->address = sockaddr_copy(address);
 
 	result = ucma_join(id_ref(id), af_ib, address, (uint16_t)flags, group, &group->handle);
 	if (result < 0) {

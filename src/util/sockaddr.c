@@ -55,6 +55,16 @@ socklen_t sockaddr_size(const struct sockaddr *address)
 	return address ? sockaddr_family_size(address->sa_family) : 0;
 }
 
+union sockaddr_any sockaddr_copy(const struct sockaddr *address)
+{
+	union sockaddr_any copy;
+
+	memset(&copy, 0, sizeof(copy));
+	if (address)
+		memcpy(&copy, address, sockaddr_size(address));
+	return copy;
+}
+
 in_port_t sockaddr_port(const struct sockaddr *address)
 {
 	struct layout layout = layout_of(address->sa_family);

@@ -25,6 +25,9 @@ socklen_t sockaddr_family_size(int family);
 /* The size of @address; 0 for NULL or any other family. */
 socklen_t sockaddr_size(const struct sockaddr *address);
 
+/* Reads no more of @address than its size, and fills up with zeros; all zeros if that size is 0. */
+union sockaddr_any sockaddr_copy(const struct sockaddr *address);
+
 /* The port in network order; for AF_IB, the low 16 bits of the service id. */
 in_port_t sockaddr_port(const struct sockaddr *address);
 void sockaddr_set_port(struct sockaddr *address, in_port_t port);

@@ -113,6 +113,23 @@ START_TEST(mapping_goes_both_ways_and_spares_other_addresses)
 }
 END_TEST
 
+START_TEST(a_copy_takes_only_what_the_family_has)
+{
+	const union sockaddr_any ipv4 = address_of(AF_INET, "192.0.2.1", 80);
+	const union sockaddr_any nothing = { .ib = { 0 } };
+	union sockaddr_any given, copy;
+
+	memset(&given, 0xff, sizeof(given));
+	copy = sockaddr_copy(&given.sa);
+	ck_assert_mem_eq(&copy, &nothing, sizeof(copy));
+	copy = sockaddr_copy(NULL);
+	ck_assert_mem_eq(&copy, &nothing, sizeof(copy));
+	memcpy(&given, &ipv4, sizeof(ipv4.in));
+	copy = sockaddr_copy(&given.sa);
+	ck_assert_mem_eq(&copy, &ipv4, sizeof(copy));
+}
+END_TEST
+
 Suite *test_suite(void)
 {
 	Suite *suite = suite_create("sockaddr");
@@ -121,6 +138,7 @@ Suite *test_suite(void)
 	tcase_add_loop_test(group, each_family_is_described, 0, ARRAY_SIZE(addresses));
 	tcase_add_test(group, other_families_have_no_size_port_or_text);
 	tcase_add_test(group, mapping_goes_both_ways_and_spares_other_addresses);
+	tcase_add_test(group, a_copy_takes_only_what_the_family_has);
 	suite_add_tcase(suite, group);
 	return suite;
 }

@@ -119,22 +119,13 @@ static int open_at(const struct net *net, const struct place *place)
 	return -1;
 }
 
-static union sockaddr_any copy_address(const struct sockaddr *address)
-{
-	union sockaddr_any copy = { .ib = { 0 } };
-
-	if (address)
-		memcpy(&copy, address, sockaddr_size(address));
-	return copy;
-}
-
 static int open_by_rdma_lookup(const struct net *net)
 {
 	struct rdma_addrinfo *found = address_resolve(&net->query);
 	bool binds = !net->query.server || net->query.local || found->ai_family == AF_IB;
 	struct place place = {
-		.local = copy_address(binds ? found->ai_src_addr : NULL),
-		.server = copy_address(found->ai_dst_addr),
+		.local = sockaddr_copy(binds ? found->ai_src_addr : NULL),
+		.server = sockaddr_copy(found->ai_dst_addr),
 		.route = found->ai_route,
 		.route_size = found->ai_route_len,
 	};
@@ -167,7 +158,7 @@ static union sockaddr_any look_up(const struct net *net, const char *host, uint1
 		best = best->ai_next;
 
 	union sockaddr_any address =
-		copy_address((best->ai_family == AF_INET ? best : found)->ai_addr);
+		sockaddr_copy((best->ai_family == AF_INET ? best : found)->ai_addr);
 
 	sockaddr_set_port(&address.sa, htons(port));
 	freeaddrinfo(found);

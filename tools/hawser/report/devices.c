@@ -107,11 +107,6 @@ static bool matches(const struct row *row, const char *word)
 	       matches_address(row, word);
 }
 
-static void copy_address(union sockaddr_any *to, const struct sockaddr *from)
-{
-	memcpy(to, from, sockaddr_size(from));
-}
-
 static void choose(struct choice *choice)
 {
 	struct rdma_addrinfo *found;
@@ -127,7 +122,7 @@ static void choose(struct choice *choice)
 		    code == -1 ? library_complaint() : gai_strerror(code));
 	/* ibacm may have put a GID first. */
 	for (const struct rdma_addrinfo *info = found; info; info = info->ai_next)
-		copy_address(&choice->destination, info->ai_dst_addr);
+		choice->destination = sockaddr_copy(info->ai_dst_addr);
 	rdma_freeaddrinfo(found);
 
 	if (rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP) != 0)
@@ -142,7 +137,7 @@ static void choose(struct choice *choice)
 	}
 	choice->device = text("%s", ibv_get_device_name(id->verbs->device));
 	choice->port = id->port_num;
-	copy_address(&choice->source, rdma_get_local_addr(id));
+	choice->source = sockaddr_copy(rdma_get_local_addr(id));
 	rdma_destroy_id(id);
 }
 

@@ -126,7 +126,7 @@ static void add_addresses(struct interface *interface, const struct ifaddrs *all
 
 	for (int rank = 0; rank <= 2; rank++) {
 		for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-			union sockaddr_any address = { 0 };
+			union sockaddr_any address = sockaddr_copy(entry->ifa_addr);
 
 			/* An alias, such as eth0:1, is only a label on one of eth0's addresses. */
 			if (strcspn(entry->ifa_name, ":") != length ||
@@ -134,10 +134,7 @@ static void add_addresses(struct interface *interface, const struct ifaddrs *all
 				continue;
 			interface->present = true;
 			interface->up = entry->ifa_flags & IFF_UP;
-			if (sockaddr_size(entry->ifa_addr) == 0)
-				continue;
-			memcpy(&address, entry->ifa_addr, sockaddr_size(entry->ifa_addr));
-			if (rank_of(&address) == rank)
+			if (address.sa.sa_family != AF_UNSPEC && rank_of(&address) == rank)
 				*APPEND(interface->addresses, interface->address_count) = address;
 		}
 	}
