@@ -45,7 +45,7 @@ classic_tools = {
   'rdma_server': files('rdma_server.c'),
   'rdma_xclient': files('rdma_xclient.c'),
   'rdma_xserver': files('rdma_xserver.c'),
-  'rping': files('rping/client.c', 'rping/main.c', 'rping/server.c'),
+  'rping': files('rping/client.c', 'rping/link.c', 'rping/main.c', 'rping/server.c'),
   'ucmatose': files('ucmatose.c'),
   'udaddy': files('udaddy.c'),
 }
