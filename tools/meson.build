@@ -110,13 +110,13 @@ report_sources = files(
   'hawser/report/selftest.c',
   'hawser/report/survey.c',
   'hawser/report/sysfs.c',
-  'hawser/report/text.c',
+  'hawser/report/table.c',
 )
 
 hawser = executable(
   'hawser',
   files('hawser/guid.c', 'hawser/json.c', 'hawser/main.c', 'hawser/run.c'),
-  files('hawser/sockets.c', 'hawser/tcp_table.c'),
+  files('hawser/sockets.c', 'hawser/tcp_table.c', 'hawser/text.c'),
   fault_rules_source,
   mcast_sources,
   report_sources,

@@ -2,6 +2,14 @@
 /* The commands of `hawser`. Each gets the arguments from its name on, and returns the status. */
 #pragma once
 
+#include "common/cli.h"
+
+/* The row for --json, whose key is CLI_LONG_ONLY. */
+#define OPTION_JSON                                       \
+	{                                                 \
+		CLI_LONG_ONLY, NULL, "print JSON", "json" \
+	}
+
 int command_devices(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_info(int argc, char **argv);

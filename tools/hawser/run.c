@@ -5,13 +5,12 @@
 #include <limits.h>
 #include <paths.h>
 #include <rdma/rdma_cma.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "commands.h"
 #include "common/cli.h"
 #include "soft/fault_rules.h"
+#include "text.h"
 #include "util/settings.h"
 
 /* As in the shell. */
@@ -55,18 +54,6 @@ static const struct cli cli = {
 	.operands = true,
 };
 
-static PRINTF_LIKE(1, 2) char *format(const char *pattern, ...)
-{
-	va_list args;
-	char *text;
-
-	va_start(args, pattern);
-	if (vasprintf(&text, pattern, args) < 0)
-		die("out of memory");
-	va_end(args);
-	return text;
-}
-
 static void set_variable(const char *name, const char *value)
 {
 	if (setenv(name, value, 1) != 0)
@@ -76,20 +63,14 @@ static void set_variable(const char *name, const char *value)
 static void prepend(const char *variable, const char *item)
 {
 	const char *old = getenv(variable) ?: "";
-	char *value = format("%s%s%s", item, *old ? ":" : "", old);
 
-	set_variable(variable, value);
-	free(value);
+	set_variable(variable, text("%s%s%s", item, *old ? ":" : "", old));
 }
 
 /* True if @folder has the library; @found is then its absolute name. */
 static bool look_in(const char *folder, const struct library *library, char found[static PATH_MAX])
 {
-	char *path = format("%s/%s", folder, library->name);
-	bool present = access(path, R_OK) == 0 && realpath(folder, found);
-
-	free(path);
-	return present;
+	return access(text("%s/%s", folder, library->name), R_OK) == 0 && realpath(folder, found);
 }
 
 static void find_home(char home[static PATH_MAX])
@@ -106,16 +87,8 @@ static void offer_programs(void)
 	char home[PATH_MAX];
 
 	find_home(home);
-
-	char *list = format(":%s:", old);
-	char *item = format(":%s:", home);
-	char *value = format("%s:%s", old, home);
-
-	if (!strchr(home, ':') && !strstr(list, item))
-		set_variable("PATH", value);
-	free(value);
-	free(item);
-	free(list);
+	if (!strchr(home, ':') && !strstr(text(":%s:", old), text(":%s:", home)))
+		set_variable("PATH", text("%s:%s", old, home));
 }
 
 static void find_folder(const struct library *library, char found[static PATH_MAX])
@@ -124,34 +97,28 @@ static void find_folder(const struct library *library, char found[static PATH_MA
 
 	find_home(home);
 
-	char *built = format("%s/%s", home, library->built);
-	char *installed = format("%s/%s/%s", LIBDIR_FROM_BINDIR[0] == '/' ? "" : home,
-				 LIBDIR_FROM_BINDIR, library->installed);
+	const char *built = text("%s/%s", home, library->built);
+	const char *installed = text("%s/%s/%s", LIBDIR_FROM_BINDIR[0] == '/' ? "" : home,
+				     LIBDIR_FROM_BINDIR, library->installed);
 
 	if (!look_in(installed, library, found) && !look_in(built, library, found))
 		die("%s is not in %s: the installation is incomplete", library->name, installed);
-	free(built);
-	free(installed);
 }
 
-/* Takes out what an enclosing `hawser run` put in. The caller frees the entry that this returns. */
-static char *stop_preloading(const struct library *library)
+/* Takes out what an enclosing `hawser run` put in. Returns that entry, or NULL. */
+static const char *stop_preloading(const struct library *library)
 {
-	char *taken = NULL;
-	char *old = format("%s", getenv("LD_PRELOAD") ?: "");
-	char *kept = allocate(strlen(old) + 1, 1);
-	char *end = kept;
-	char *rest = old;
+	char *rest = text("%s", getenv("LD_PRELOAD") ?: "");
+	const char *taken = NULL;
+	const char *kept = NULL;
 
 	for (const char *item; (item = strsep(&rest, ": "));) {
 		if (strcmp(basename(item), library->name) == 0)
-			taken = taken ?: format("%s", item);
+			taken = taken ?: item;
 		else if (*item)
-			end = stpcpy(end == kept ? end : stpcpy(end, ":"), item);
+			kept = text_join(kept, ":", item);
 	}
-	set_variable("LD_PRELOAD", kept);
-	free(kept);
-	free(old);
+	set_variable("LD_PRELOAD", kept ?: "");
 	return taken;
 }
 
@@ -161,7 +128,7 @@ static void preload(const struct library *library)
 	char folder[PATH_MAX];
 
 	find_folder(library, folder);
-	free(stop_preloading(library));
+	stop_preloading(library);
 	if (strpbrk(folder, ":;"))
 		die("the dynamic linker cannot load from %s, which has ':' or ';' in it", folder);
 	/* LD_PRELOAD ends a name at a space, and LD_LIBRARY_PATH does not. */
@@ -170,23 +137,18 @@ static void preload(const struct library *library)
 		prepend("LD_PRELOAD", library->name);
 		return;
 	}
-
-	char *path = format("%s/%s", folder, library->name);
-
-	prepend("LD_PRELOAD", path);
-	free(path);
+	prepend("LD_PRELOAD", text("%s/%s", folder, library->name));
 }
 
 /* The shim must see each call before the soft device does, also one that was preloaded already. */
 static void put_shim_first(bool wanted)
 {
-	char *inherited = stop_preloading(&library_shim);
+	const char *inherited = stop_preloading(&library_shim);
 
 	if (wanted)
 		preload(&library_shim);
 	else if (inherited)
 		prepend("LD_PRELOAD", inherited);
-	free(inherited);
 }
 
 static bool has_active_port(struct ibv_context *context)
@@ -260,7 +222,7 @@ int command_run(int argc, char **argv)
 		check_soft_settings();
 		preload(&library_soft);
 	} else {
-		free(stop_preloading(&library_soft));
+		stop_preloading(&library_soft);
 		if (setting_text(SETTING_SOFT_FAULTS))
 			complain(
 				"HAWSER_SOFT_FAULTS has no effect on a kernel device; try --device soft");

@@ -49,11 +49,7 @@ static const struct cli cli = {
 	.usage =
 		"hawser sockets [--json]\n\n"
 		"Lists the connections of your processes that run with the shim; for root, of all.",
-	.options =
-		(const struct cli_option[]){
-			{ CLI_LONG_ONLY, NULL, "print JSON", "json" },
-			{ 0 },
-		},
+	.options = (const struct cli_option[]){ OPTION_JSON, { 0 } },
 };
 
 /* False if the process has gone. */

@@ -13,6 +13,7 @@
 #include "hawser/json.h"
 #include "library.h"
 #include "survey.h"
+#include "table.h"
 #include "util/parse.h"
 
 #define OPTION_TO (CLI_LONG_ONLY + 1)
@@ -223,7 +224,7 @@ static void print_table(const struct row *rows, size_t count, const struct choic
 				  text("0x%04x", row->interface->pkey),
 				  gid_text(row->interface->gid), row->interface->name, addresses });
 	}
-	table_print(&table, "");
+	table_print(&table);
 }
 
 static void print_json_row(const struct row *row)

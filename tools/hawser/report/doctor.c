@@ -6,6 +6,7 @@
 #include "diagnosis.h"
 #include "hawser/commands.h"
 #include "hawser/json.h"
+#include "table.h"
 
 #define OPTION_STRICT (CLI_LONG_ONLY + 1)
 
@@ -57,7 +58,7 @@ static void print_views(const struct diagnosis *diagnosis)
 	}
 	if (diagnosis->view_count == 0)
 		table_add(&table, (const char *[]){ "(none)", NULL, NULL, NULL, NULL });
-	table_print(&table, "");
+	table_print(&table);
 	if (diagnosis->view_count > 0)
 		printf("\n%s: %s\n", CM_NODE, node_state_name(diagnosis->cm_node.state));
 }

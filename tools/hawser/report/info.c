@@ -8,8 +8,9 @@
 
 #include "hawser/commands.h"
 #include "hawser/json.h"
+#include "hawser/text.h"
 #include "library.h"
-#include "text.h"
+#include "table.h"
 #include "util/settings.h"
 
 #define PREFIX "HAWSER_"
@@ -185,7 +186,7 @@ static void print_text(const struct info *info)
 		table_add(&facts, (const char *[]){ capabilities[i].label,
 						    info->unavailable ? "unknown" : answer });
 	}
-	table_print(&facts, "");
+	table_print(&facts);
 
 	puts("\nLibraries");
 	for (size_t i = 0; i < info->library_count; i++)

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "text.h"
+#include "hawser/text.h"
 #include "util/settings.h"
 
 #define SONAME "librdmacm.so.1"

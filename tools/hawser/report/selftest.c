@@ -4,8 +4,8 @@
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
 
+#include "hawser/text.h"
 #include "library.h"
-#include "text.h"
 #include "util/clock.h"
 
 #define PATIENCE_MS 20000

@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "text.h"
+#include "hawser/text.h"
 #include "util/sockaddr.h"
 
 struct gid {

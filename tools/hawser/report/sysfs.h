@@ -2,7 +2,7 @@
 /* Reads sysfs, or the tree that SYSFS_PATH names. Paths are relative to it; results are kept. */
 #pragma once
 
-#include "text.h"
+#include "hawser/text.h"
 
 /* A file's first line; NULL if it cannot be read. */
 const char *sysfs_line(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -1,15 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Strings and tables for the reports. A report is short-lived, so its memory lasts until exit. */
+/* Strings and arrays for commands that are short-lived, so their memory lasts until exit. */
 #pragma once
 
 #include <stddef.h>
 
 #include "common/cli.h"
-
-#define OPTION_JSON                                       \
-	{                                                 \
-		CLI_LONG_ONLY, NULL, "print JSON", "json" \
-	}
 
 /* Zeroed, and never freed. */
 void *keep(size_t count, size_t size) __attribute__((returns_nonnull));
@@ -27,13 +22,3 @@ const char *text_printable(const char *raw);
 /* Makes room for one more element in a kept array, and gives that element. */
 void *array_grow(void *array_pointer, size_t *count, size_t size) __attribute__((returns_nonnull));
 #define APPEND(array, count) ((typeof(array))array_grow(&(array), &(count), sizeof(*(array))))
-
-struct table {
-	size_t columns;
-	const char **cells;
-	size_t count;
-};
-
-/* Takes table->columns strings. NULL is shown as "-". */
-void table_add(struct table *table, const char *const *row);
-void table_print(const struct table *table, const char *indent);

@@ -89,29 +89,3 @@ void *array_grow(void *array_pointer, size_t *count, size_t size)
 	}
 	return array + size * (*count)++;
 }
-
-void table_add(struct table *table, const char *const *row)
-{
-	for (size_t i = 0; i < table->columns; i++)
-		*APPEND(table->cells, table->count) = text_printable(row[i] ?: "-");
-}
-
-void table_print(const struct table *table, const char *indent)
-{
-	int *widths = keep(table->columns, sizeof(*widths));
-
-	for (size_t i = 0; i < table->count; i++) {
-		int *width = &widths[i % table->columns];
-
-		*width = max(*width, (int)strlen(table->cells[i]));
-	}
-	for (size_t i = 0; i < table->count; i++) {
-		size_t column = i % table->columns;
-
-		fputs(column == 0 ? indent : "  ", stdout);
-		if (column + 1 < table->columns)
-			printf("%-*s", widths[column], table->cells[i]);
-		else
-			puts(table->cells[i]);
-	}
-}
