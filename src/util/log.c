@@ -93,6 +93,10 @@ bool log_enabled_slow(enum log_level level)
 
 	if (threshold == LOG_LEVEL_UNKNOWN) {
 		int saved_errno = errno;
+		int cancel_state;
+
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+
 		enum log_level wanted = (enum log_level)setting_number(SETTING_LOG);
 
 		if (atomic_compare_exchange_strong(&log_threshold, &threshold, wanted))
@@ -100,6 +104,7 @@ bool log_enabled_slow(enum log_level level)
 		/* Open the file now: the first message may be that descriptors ran out. */
 		if (threshold != LOG_LEVEL_OFF)
 			destination();
+		pthread_setcancelstate(cancel_state, NULL);
 		errno = saved_errno;
 	}
 	return level <= threshold;

@@ -152,6 +152,26 @@ START_TEST(a_file_that_does_not_open_gives_way_to_standard_error)
 }
 END_TEST
 
+static void *log_while_cancelled(void *outcome)
+{
+	pthread_cancel(pthread_self());
+	log_error("first");
+	return outcome;
+}
+
+START_TEST(opening_the_file_is_no_cancellation_point)
+{
+	int file = log_to_new_file();
+	pthread_t thread;
+	void *outcome;
+
+	ck_assert_int_eq(pthread_create(&thread, NULL, log_while_cancelled, &file), 0);
+	ck_assert_int_eq(pthread_join(thread, &outcome), 0);
+	ck_assert_ptr_eq(outcome, &file);
+	expect_contents(file, "* error: first\n");
+}
+END_TEST
+
 static void keep(void *context, enum log_level level, const char *message)
 {
 	snprintf(context, 64, "%d %s", level, message);
@@ -187,6 +207,7 @@ Suite *test_suite(void)
 	tcase_add_test(group, a_log_file_is_appended_to);
 	tcase_add_test(group, a_reused_descriptor_is_not_written_to);
 	tcase_add_test(group, a_file_that_does_not_open_gives_way_to_standard_error);
+	tcase_add_test(group, opening_the_file_is_no_cancellation_point);
 	tcase_add_test(group, a_sink_takes_the_messages_until_it_is_removed);
 	suite_add_tcase(suite, group);
 	return suite;
