@@ -6,6 +6,11 @@
 #include "cma/process.h"
 #include "util/sockaddr.h"
 
+struct former_channel {
+	struct list node;
+	struct channel *channel;
+};
+
 static struct id *allocate(struct channel *channel, void *context, enum rdma_port_space ps,
 			   enum ibv_qp_type qp_type)
 {
@@ -21,6 +26,7 @@ static struct id *allocate(struct channel *channel, void *context, enum rdma_por
 	pthread_mutex_init(&id->lock, NULL);
 	ledger_init(&id->ledger);
 	list_init(&id->groups);
+	list_init(&id->former_channels);
 	return id;
 }
 
@@ -40,7 +46,10 @@ static void deallocate(struct id *id)
 	}
 	multicast_free_groups(id);
 	channel_put(id_channel(id));
-	channel_put(id->former_channel);
+	list_for_each_safe(struct former_channel, former, &id->former_channels, node) {
+		channel_put(former->channel);
+		free(former);
+	}
 	rdma_freeaddrinfo(id->lookup_result);
 	free(id->public.route.path_rec);
 	free(id->child_qp_attr);
@@ -109,9 +118,12 @@ int id_adopt(const struct id *listener, struct channel *channel, uint32_t handle
 	uint32_t reported;
 
 	/* The kernel moves a listener's unread requests with it, but not their ids. */
-	if (listener->former_channel)
-		ucma_migrate_id((struct ucma_ref){ channel_fd(listener->former_channel), handle },
-				channel_fd(channel), &reported);
+	list_for_each(struct former_channel, former, &listener->former_channels, node) {
+		struct ucma_ref left_behind = { channel_fd(former->channel), handle };
+
+		if (ucma_migrate_id(left_behind, channel_fd(channel), &reported) == 0)
+			break;
+	}
 	if (!child) {
 		ucma_destroy_id((struct ucma_ref){ channel_fd(channel), handle }, &reported);
 		return id_fail(listener, ENOMEM, "cannot make an id for the request");
@@ -220,21 +232,40 @@ int id_check_address(const struct id *id, const struct sockaddr *address, const 
 	return 0;
 }
 
+static bool is_former_channel(const struct id *id, const struct channel *channel)
+{
+	list_for_each(struct former_channel, former, &id->former_channels, node) {
+		if (former->channel == channel)
+			return true;
+	}
+	return false;
+}
+
 static int move_to(struct id *id, struct channel *channel, uint32_t *reported)
 {
 	struct channel *old = id_channel(id);
+	struct former_channel *former = NULL;
+
+	/* Beforehand, since the move cannot be taken back. */
+	if (id->state == ID_LISTENING && !is_former_channel(id, old)) {
+		former = malloc(sizeof(*former));
+		if (!former)
+			return id_fail(id, ENOMEM, "cannot keep the listener's former channel");
+	}
+
 	int result =
 		id_command(id, ucma_migrate_id(id_ref(id), channel_fd(channel), reported), NULL);
 
+	if (result == 0 && former && channel_has_event(channel)) {
+		former->channel = channel_get(old);
+		list_append(&id->former_channels, &former->node);
+	} else {
+		free(former);
+	}
 	if (result < 0)
 		return result;
 	id->public.channel = &channel_get(channel)->public;
-	if (id->state == ID_LISTENING && channel_has_event(channel)) {
-		channel_put(id->former_channel);
-		id->former_channel = old;
-	} else {
-		channel_put(old);
-	}
+	channel_put(old);
 	return 0;
 }
 

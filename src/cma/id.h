@@ -38,7 +38,7 @@ struct id {
 	bool awaits_uid;        /* The kernel cannot name a new id in events until it accepts. */
 	struct binding binding; /* All 0 without a device. */
 	struct list groups;
-	struct channel *former_channel; /* Where a listener may have left requests behind. */
+	struct list former_channels; /* Where a listener may have left requests behind. */
 
 	/* The depths of the request that the id came with. */
 	uint8_t asked_responder_resources;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Reliable connections, on channels. */
+#include <fcntl.h>
 #include <infiniband/ib.h>
 
 #include "pair.h"
@@ -399,6 +400,32 @@ START_TEST(a_listener_can_migrate_with_a_request_waiting)
 }
 END_TEST
 
+START_TEST(a_waiting_request_survives_a_second_migration)
+{
+	struct pair pair = pair_listen(RDMA_PS_TCP);
+	struct rdma_event_channel *first = pair.server_channel;
+
+	pair_prepare(&pair);
+	expect_ok(rdma_connect(pair.client, NULL));
+	ck_assert(event_waits(first, TIMEOUT_MS));
+	pair.server_channel = new_channel();
+	expect_ok(rdma_migrate_id(pair.listener, NULL));
+	expect_ok(rdma_migrate_id(pair.listener, pair.server_channel));
+	/* A request that is lost must fail the read, not block it. */
+	set_nonblocking(pair.server_channel);
+
+	struct rdma_cm_event *request =
+		take_event(pair.server_channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+
+	expect_ok(fcntl(pair.server_channel->fd, F_SETFL, 0));
+	pair.server = request->id;
+	rdma_ack_cm_event(request);
+	pair_accept(&pair, NULL);
+	pair_close(&pair);
+	rdma_destroy_event_channel(first);
+}
+END_TEST
+
 START_TEST(binds_to_an_af_ib_address)
 {
 	struct sockaddr_ib wildcard = {
@@ -437,6 +464,7 @@ Suite *test_suite(void)
 	tcase_add_test(group, destroying_an_end_disconnects_the_other);
 	tcase_add_test(group, a_child_can_migrate_before_it_is_accepted);
 	tcase_add_test(group, a_listener_can_migrate_with_a_request_waiting);
+	tcase_add_test(group, a_waiting_request_survives_a_second_migration);
 	tcase_add_test(group, binds_to_an_af_ib_address);
 	if (test_address6())
 		tcase_add_test(group, connects_over_ipv6);
