@@ -26,8 +26,7 @@
 
 void handshake_copy_address(union sockaddr_any *to, const struct sockaddr *from)
 {
-	memset(to, 0, sizeof(*to));
-	memcpy(to, from, sockaddr_size(from));
+	*to = sockaddr_copy(from);
 	sockaddr_unmap(to);
 }
 

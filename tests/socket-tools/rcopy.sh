@@ -149,6 +149,16 @@ survives_faulty_clients() {
 	[[ $(<root/file) == 'contents!' ]]
 }
 
+outlasts_a_lack_of_descriptors() {
+	set_up
+	prlimit --pid "${pids[server]}" --nofile=3:
+	run_failing client "$tools/rcopy" -p "$port" source "$address"
+	wait_for server has_output server 'cannot accept a connection for now'
+	prlimit --pid "${pids[server]}" --nofile=1024:
+	copy source "$address"
+	cmp source root/source
+}
+
 check "copies a file" copies ours ours 1000001
 check "names the destination" names_the_destination
 check "copies over IPv6" copies_over_ipv6
@@ -158,4 +168,6 @@ check "shows progress on a terminal" shows_progress_on_a_terminal
 check "reports a failed write" reports_a_failed_write
 check "hides a file until it is whole" hides_a_file_until_it_is_whole
 check "survives faulty clients" survives_faulty_clients
+# The soft device needs descriptors even to hear a request.
+[[ $TEST_DEVICE == soft ]] || check "outlasts a lack of descriptors" outlasts_a_lack_of_descriptors
 finish

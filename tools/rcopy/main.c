@@ -64,7 +64,8 @@ static void copy(struct net *net, const char *source, char *target)
 
 int main(int argc, char **argv)
 {
-	struct net net = { NET_DEFAULTS(SOCK_STREAM, 7427), .style = NET_BLOCKING };
+	struct net net = { NET_DEFAULTS(SOCK_STREAM, 7427), .style = NET_BLOCKING,
+			   .serves_many = true };
 	const char *directory = NULL;
 	int key;
 

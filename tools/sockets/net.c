@@ -198,9 +198,14 @@ int net_accept(const struct net *net, int listener)
 {
 	int fd;
 
-	while ((fd = net->calls->accept(listener, NULL, NULL)) < 0)
-		if (errno != EINTR && errno != ECONNABORTED)
+	while ((fd = net->calls->accept(listener, NULL, NULL)) < 0) {
+		if (net->serves_many && (errno == ENOMEM || errno == EMFILE || errno == ENFILE)) {
+			complain("cannot accept a connection for now: %s", strerror(errno));
+			sleep(1);
+		} else if (errno != EINTR && errno != ECONNABORTED) {
 			die_errno("cannot accept a connection");
+		}
+	}
 	return fd;
 }
 

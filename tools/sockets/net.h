@@ -38,6 +38,7 @@ struct net {
 	int type; /* SOCK_STREAM or SOCK_DGRAM */
 	enum net_style style;
 	bool rdma_resolves; /* rdma_getaddrinfo(), rather than getaddrinfo() */
+	bool serves_many;   /* so a shortage at one accept is waited out */
 
 	/* Zero leaves each of these alone. */
 	int buffer_size, keepalive_seconds, mappings;
