@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Who makes the device run. One lock guards all of its state. A thread that polls does the work
- * itself, and holds a lease that tells peers not to wake anyone; otherwise the engine's thread
- * does.
+ * itself, under a lease that tells peers not to wake anyone; otherwise the engine's thread does.
  */
 #pragma once
 

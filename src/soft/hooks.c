@@ -178,10 +178,14 @@ static dev_t cm_number(void)
 	return number;
 }
 
-#define AS_NODE(status)                                                                         \
-	(*(status) = (typeof(*(                                                                 \
-		 status))){ .st_mode = S_IFCHR | 0666, .st_nlink = 1, .st_rdev = cm_number() }, \
-	 0)
+#define AS_NODE(status)                               \
+	({                                            \
+		memset(status, 0, sizeof(*(status))); \
+		(status)->st_mode = S_IFCHR | 0666;   \
+		(status)->st_nlink = 1;               \
+		(status)->st_rdev = cm_number();      \
+		0;                                    \
+	})
 
 EXPORT int fstat(int fd, struct stat *status)
 {

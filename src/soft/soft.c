@@ -86,8 +86,7 @@ static void stop(int status UNUSED, void *context UNUSED)
 	engine_stop();
 }
 
-/* Other libraries' destructors may still need the device. What is registered now runs after them.
- */
+/* Other libraries' destructors may still need the device. What we register now runs after them. */
 static __attribute__((destructor)) void stop_last(void)
 {
 	on_exit(stop, NULL);

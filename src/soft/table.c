@@ -20,8 +20,7 @@ static int grow(struct table *table)
 	return 0;
 }
 
-/* The cursor goes round a half-empty table: the search is short, and an index rests before reuse.
- */
+/* The cursor goes round a half-empty table: searches are short, and an index rests before reuse. */
 int table_insert(struct table *table, void *item, uint32_t *handle)
 {
 	if (table->used >= table->size / 2 && table->size < table->limit && grow(table) < 0)

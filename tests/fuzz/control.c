@@ -155,8 +155,7 @@ static void take_event(const struct ucma_abi_event_resp *event, uint32_t *handle
 		expect(event->param.conn.private_data_len <= CM_PRIVATE_MAX);
 }
 
-/* A pointer is the program's own affair: it is null, or leads to just the room that was declared.
- */
+/* A pointer is the program's own affair: it is null, or leads to just the declared room. */
 static void write_command(void)
 {
 	uint32_t command = dice_below(UCMA_CMD_WRITE_CM_EVENT + 2);

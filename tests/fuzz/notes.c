@@ -211,8 +211,7 @@ void notes_play(void)
 		move_step(&move);
 		expect(move.rx.rest.size <= MOVE_UNREAD_MAX &&
 		       move.tx.returned.size <= move.tx.leg);
-		/* While the link may hold bytes of ours, a FIN must not pass for the stream's end.
-		 */
+		/* While the link may hold bytes of ours, a FIN must not pass for the end. */
 		expect(!move.tx.leg || move_sends_by_tcp(&move) || world.guarded);
 	}
 	move_abandon(&move);

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* A peer with a stray pointer, or a fault of its own, writes to the memory that it shares with us.
- */
+/* A peer with a stray pointer, or a fault of its own, writes to the memory that we share. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -56,8 +55,7 @@ static __attribute__((no_sanitize("thread"))) void overwrite_everything(int line
 
 	tell(line, 0);
 	hear(line);
-	/* Once this is answered, the parent knows that its send found no receive, and all is quiet.
-	 */
+	/* Once this is answered, the parent knows its send found no receive, and all is quiet. */
 	post(&b, request(&b, IBV_WR_RDMA_WRITE, NULL));
 	expect_success(b.send_cq, 0);
 	for (size_t i = 0, kind = seed; i < sizeof(struct ring_memory); i++)

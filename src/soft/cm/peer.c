@@ -161,9 +161,13 @@ static struct cm_id *find_addressee(const struct link *link, const struct packet
 {
 	struct cm_id *found = table_find(&cm_ids, packet->dest);
 
-	if (!packet->dest)
-		table_for_each(struct cm_id, id, &cm_ids) if (id->link == link && id->passive &&
-							      id->peer == packet->source) return id;
+	if (!packet->dest) {
+		table_for_each(struct cm_id, id, &cm_ids)
+		{
+			if (id->link == link && id->passive && id->peer == packet->source)
+				return id;
+		}
+	}
 	if (!found || found->link != link)
 		return NULL;
 	return found->state == CM_REQUEST_SENT || found->peer == packet->source ? found : NULL;

@@ -142,8 +142,7 @@ static int try_take(struct claim claim, struct claim wanted)
 	return result;
 }
 
-/* Both rivals may have stepped back, so a conflict counts only if it is still there after a pause.
- */
+/* Both rivals may have stepped back, so a conflict counts only if it outlasts a pause. */
 static int take(struct claim claim, const struct port_use *owner)
 {
 	int result = find_local_conflict(claim, owner);

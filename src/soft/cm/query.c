@@ -160,8 +160,7 @@ struct ib_uverbs_ah_attr cm_address_vector(const struct cm_id *id, union ibv_gid
 
 static int connected_attr(const struct cm_id *id, struct ib_uverbs_qp_attr *attr)
 {
-	/* The requester goes by the reply's depths; the responder by the request's, until it
-	 * replies. */
+	/* Both ends go by the request's depths until there is a reply, and then by the reply's. */
 	bool replied = id->passive && id->state != CM_REQUEST_RECEIVED;
 	uint8_t serves = replied || id->state == CM_REQUEST_SENT ? id->ours.responder_resources
 								 : id->theirs.initiator_depth;

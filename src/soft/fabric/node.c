@@ -27,8 +27,7 @@
 #define LISTENER_COOKIE (LINKS_MAX + 1)
 #define RETRY_NS (100 * NS_PER_MS)
 
-/* The only message on a socket. The caller sends it and does not wait: the callee may be stopped.
- */
+/* The only message on a socket. The caller awaits no answer: the callee may be stopped. */
 struct greeting {
 	uint64_t salt;
 	uint32_t node;
@@ -305,7 +304,10 @@ static int dial(struct link *link, uint64_t salt)
 	link->their_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (link->our_bell < 0 || link->their_bell < 0)
 		return fail_errno("soft: cannot make descriptors for node %u", link->node);
-	return share_memory(link, salt) ?: engine_watch(link->our_bell, EPOLLIN, 0) ?: watch_socket(link);
+
+	int result = share_memory(link, salt) ?: engine_watch(link->our_bell, EPOLLIN, 0);
+
+	return result ?: watch_socket(link);
 }
 
 /* Two processes that call each other at once get two links. Both work; each side prefers one. */
@@ -381,8 +383,8 @@ static void read_greeting(struct link *link)
 	struct cmsghdr *control = size < 0 ? NULL : CMSG_FIRSTHDR(&envelope.header);
 
 	if (control && control->cmsg_type == SCM_RIGHTS) {
-		int received[FD_COUNT + 1] = { -1, -1, -1,
-					       -1 }; /* Padding has room for one more. */
+		/* The envelope's padding has room for one more. */
+		int received[FD_COUNT + 1] = { -1, -1, -1, -1 };
 
 		memcpy(received, CMSG_DATA(control), control->cmsg_len - CMSG_LEN(0));
 		memcpy(fds, received, sizeof(fds));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The device, its contexts and their asynchronous events. All needs the engine's lock. */
+/* The device, its contexts and their events. Unless noted, all here needs the engine's lock. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -90,9 +90,12 @@ void events_close(struct context *context);
 /* Waits, without the engine's lock, until *@acknowledged has caught up with @count. */
 void events_await(const char *object, const struct event_count *count, pthread_mutex_t *mutex,
 		  pthread_cond_t *cond, const uint32_t *acknowledged);
+
+/* Needs no lock. */
 void events_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,
 			unsigned int events);
 
+/* A context's operations, which take the lock themselves. */
 int port_query(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size);
 int device_query(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
 		 struct ibv_device_attr_ex *attr, size_t size);

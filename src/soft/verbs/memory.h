@@ -23,8 +23,7 @@ static inline struct pd *pd_of(struct ibv_pd *pd)
 	return container_of(pd, struct pd, verbs);
 }
 
-/* Where @range lies in this process. NULL, with the reason in the log, if @access is not allowed.
- */
+/* Where @range lies in this process. NULL, with the reason logged, if @access is not allowed. */
 uint8_t *memory_find(const struct ibv_qp *qp, const struct ibv_pd *pd, struct ibv_sge range,
 		     unsigned int access);
 

@@ -209,8 +209,7 @@ static int64_t rnr_delay(uint32_t code)
 
 /*
  * The responder says when it has a receive. The timer only counts the retries of hardware, and
- * gives one more to a program that is merely behind: here it may be waiting for the sender's
- * processor.
+ * gives one more to a program that is merely behind: here it may be waiting for our processor.
  */
 static void wait_for_receive(struct qp *qp, const struct packet *packet)
 {
