@@ -12,6 +12,7 @@ libsoftrdma = shared_library(
     'cm/connect.c',
     'cm/id.c',
     'cm/join.c',
+    'cm/option.c',
     'cm/peer.c',
     'cm/port.c',
     'cm/query.c',

@@ -16,6 +16,7 @@
 #define CM_PRIVATE_MAX 216
 #define CM_PACKET_LIFE 16
 #define CM_HOP_LIMIT 64
+#define CM_PATH_FLAGS (IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL)
 #define CM_PATIENCE_NS (69 * NS_PER_S) /* The kernel tries 16 times, 4.3 s apart. */
 
 enum cm_state {
@@ -196,11 +197,14 @@ int cm_destroy_id(struct cm_call *call);
 int cm_migrate_id(struct cm_call *call);
 int cm_get_event(struct cm_call *call);
 int cm_write_event(struct cm_call *call);
+
+/* option.c */
 int cm_set_option(struct cm_call *call);
 
 /* resolve.c */
 int cm_space_index(uint32_t port_space);
 union ibv_gid cm_gid_of(const union sockaddr_any *address);
+void cm_take_route(struct cm_id *id);
 int cm_bind(struct cm_call *call);
 int cm_bind_ip(struct cm_call *call);
 int cm_listen(struct cm_call *call);

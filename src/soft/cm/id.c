@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Ids, their options, and their events. */
+/* Ids and their events. */
 #include "soft/cm/cm.h"
 #include "soft/verbs/device.h"
 
 #define IDS_MAX (1 << 22)
-#define PATH_FLAGS (IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL)
 
 struct table cm_ids = { .limit = IDS_MAX };
 
@@ -209,76 +208,4 @@ int cm_write_event(struct cm_call *call)
 
 	memcpy(event->response.param.arg32, &command->param.arg, sizeof(command->param.arg));
 	return 0;
-}
-
-static int set_flag(struct cm_id *id, uint32_t name, bool on)
-{
-	if (name == RDMA_OPTION_ID_REUSEADDR) {
-		if (id->state != CM_IDLE && (!on || id->state == CM_LISTENING))
-			return cm_refuse_state(id, "change REUSEADDR");
-		id->reusable = on;
-		return 0;
-	}
-	if (id->state > CM_BOUND)
-		return cm_refuse_state(id, "change AFONLY");
-	id->family_only = on;
-	id->family_only_set = true;
-	return 0;
-}
-
-static int set_id_option(struct cm_id *id, uint32_t name, const uint8_t *value, size_t size)
-{
-	bool is_byte = name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT;
-	int flag;
-
-	if (name > RDMA_OPTION_ID_ACK_TIMEOUT)
-		return fail(ENOSYS, "soft: there is no CM option %u", name);
-	if (size != (is_byte ? 1 : sizeof(flag)))
-		return fail(EINVAL, "soft: CM option %u does not take %zu bytes", name, size);
-	if (!is_byte) {
-		memcpy(&flag, value, sizeof(flag));
-		return set_flag(id, name, flag);
-	}
-	if (name == RDMA_OPTION_ID_TOS) {
-		id->tos = *value;
-		return 0;
-	}
-	if (cm_is_datagram(id))
-		return fail(EINVAL, "soft: UD has no ACK time-out");
-	id->ack_timeout = *value;
-	id->ack_timeout_set = true;
-	return 0;
-}
-
-/* There is only one way to anywhere, so a path is checked and then not needed. */
-static int set_path(struct cm_id *id, const uint8_t *value, size_t size)
-{
-	struct ibv_path_data path = { 0 };
-
-	if (size % sizeof(path) == 0)
-		for (size_t at = 0; at < size && path.flags != PATH_FLAGS; at += sizeof(path))
-			memcpy(&path, value + at, sizeof(path));
-	if (path.flags != PATH_FLAGS)
-		return fail(EINVAL, "soft: the option has no primary, bidirectional path");
-	if (id->state != CM_ADDRESS_RESOLVED)
-		return cm_refuse_state(id, "set a path");
-	id->state = CM_ROUTE_RESOLVED;
-	id->has_path = true;
-	cm_raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
-	return 0;
-}
-
-int cm_set_option(struct cm_call *call)
-{
-	const struct ucma_abi_set_option *command = &call->option;
-	const uint8_t *value = (const uint8_t *)(uintptr_t)command->optval;
-
-	if (!value && command->optlen)
-		return -EFAULT;
-	if (command->level == RDMA_OPTION_ID)
-		return set_id_option(call->id, command->optname, value, command->optlen);
-	if (command->level == RDMA_OPTION_IB && command->optname == RDMA_OPTION_IB_PATH)
-		return set_path(call->id, value, command->optlen);
-	return fail(ENOSYS, "soft: there is no CM option %u at level %u", command->optname,
-		    command->level);
 }

@@ -66,7 +66,7 @@ static int query_path(struct cm_call *call)
 		struct ibv_path_data data;
 	} reply = {
 		.count = id->has_path,
-		.data.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL,
+		.data.flags = CM_PATH_FLAGS,
 		.data.path = {
 			.service_id = service_id(id, id->passive ? &id->source : &id->dest),
 			.dgid = cm_gid_of(&id->dest),

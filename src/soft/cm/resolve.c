@@ -271,6 +271,13 @@ int cm_resolve_ip(struct cm_call *call)
 		       ?: resolve(call->id, source, &dest);
 }
 
+void cm_take_route(struct cm_id *id)
+{
+	id->state = CM_ROUTE_RESOLVED;
+	id->has_path = true;
+	cm_raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+}
+
 int cm_resolve_route(struct cm_call *call)
 {
 	struct cm_id *id = call->id;
@@ -283,8 +290,6 @@ int cm_resolve_route(struct cm_call *call)
 		cm_raise(id, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT);
 		return 0;
 	}
-	id->state = CM_ROUTE_RESOLVED;
-	id->has_path = true;
-	cm_raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+	cm_take_route(id);
 	return 0;
 }
