@@ -101,6 +101,69 @@ START_TEST(unsignalled_send_that_arrived_does_not_fail_with_the_peer)
 }
 END_TEST
 
+#define RING_FILLER (16 << 20) /* More than a link holds. */
+
+static int between[2];
+
+static void meet_twice(int line)
+{
+	end_meet(&a, (struct end_options){ .size = RING_FILLER }, line);
+	end_meet(&b, (struct end_options){ 0 }, line);
+}
+
+static void refuse_and_die(int line)
+{
+	(void)line;
+	meet_twice(between[0]);
+	hear(between[0]);
+	raise(SIGSTOP);
+	get_state(b.qp); /* It reads whatever has arrived. */
+	raise(SIGKILL);
+}
+
+static void send_behind_a_long_read(int line)
+{
+	meet_twice(between[1]);
+
+	struct ibv_sge everything = span(&a, 0, RING_FILLER);
+
+	/* This opens the link, which a stopped process could not accept. */
+	post(&b, request(&b, IBV_WR_RDMA_WRITE, NULL));
+	expect_success(b.send_cq, 0);
+	tell(between[1], 0);
+	hear(line);
+	post(&a, request(&a, IBV_WR_RDMA_READ, &everything));
+	post_send(&b, 1, 8);
+	raise(SIGSTOP);
+	expect(b.send_cq, 1, IBV_WC_RETRY_EXC_ERR);
+}
+
+static void await_stop(struct partner partner)
+{
+	int status;
+
+	ck_assert_int_eq(waitpid(partner.pid, &status, WUNTRACED), partner.pid);
+	ck_assert(WIFSTOPPED(status));
+}
+
+/* The read's data fills the ring, so word that the send found no receive dies with the peer. */
+START_TEST(send_whose_refusal_died_with_the_peer_fails)
+{
+	ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, between), 0);
+
+	struct partner responder = partner_start(refuse_and_die);
+	struct partner requester = partner_start(send_behind_a_long_read);
+
+	await_stop(responder);
+	tell(requester.line, 0);
+	await_stop(requester);
+	kill(responder.pid, SIGCONT);
+	ck_assert_int_eq(waitpid(responder.pid, NULL, 0), responder.pid);
+	kill(requester.pid, SIGCONT);
+	partner_await(requester);
+}
+END_TEST
+
 static void listen_and_stay(int line)
 {
 	struct rdma_cm_id *listener = cm_listen(0);
@@ -113,7 +176,7 @@ static void listen_and_stay(int line)
 static void stop(struct partner partner)
 {
 	ck_assert_int_eq(kill(partner.pid, SIGSTOP), 0);
-	ck_assert_int_eq(waitpid(partner.pid, NULL, WUNTRACED), partner.pid);
+	await_stop(partner);
 }
 
 START_TEST(stopped_listener_blocks_nobody_and_answers_or_dies_later)
@@ -449,6 +512,7 @@ void add_peer_tests(TCase *group)
 {
 	tcase_add_loop_test(group, killed_peer_disconnects_and_leaves_nothing, 0, 2);
 	tcase_add_loop_test(group, unsignalled_send_that_arrived_does_not_fail_with_the_peer, 0, 4);
+	tcase_add_test(group, send_whose_refusal_died_with_the_peer_fails);
 	tcase_add_loop_test(group, stopped_listener_blocks_nobody_and_answers_or_dies_later, 0, 2);
 	tcase_add_test(group, stopped_receiver_does_not_hold_datagrams_up_for_ever);
 	tcase_add_loop_test(group, caller_waits_while_the_listener_lacks_descriptors, 0, 2);

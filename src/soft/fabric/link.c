@@ -291,11 +291,6 @@ void links_release_acknowledgements(void)
 	links_for_each(link) if (link->state == LINK_UP) release_held(link);
 }
 
-bool link_has_consumed(const struct link *link, uint64_t position)
-{
-	return link->theirs->consumed >= position;
-}
-
 static void run_jobs(struct link *link)
 {
 	while (!list_empty(&link->jobs)) {
@@ -347,6 +342,13 @@ static const struct record *next_record(const struct link *link)
 	uint64_t stamp = atomic_load_explicit(&record->stamp, memory_order_acquire);
 
 	return stamp == (link->consumed ^ link->salt) ? record : NULL;
+}
+
+/* In this order: the peer publishes a refusal, or asks for room for it, before it moves on. */
+bool link_is_settled(const struct link *link, uint64_t position)
+{
+	return link->theirs->consumed >= position && !link->theirs->wants_room &&
+	       !next_record(link);
 }
 
 /*

@@ -114,8 +114,11 @@ void link_acknowledge(struct link *link, const struct packet *packet, enum wake 
 void link_piggyback(struct link *link, struct packet *request);
 void links_release_acknowledgements(void);
 
-/* Has the peer dealt with all that came before this position? It can be asked of a lost link. */
-bool link_has_consumed(const struct link *link, uint64_t position);
+/*
+ * Whether the peer has read all that came before @position, and every answer but a delayed
+ * acknowledgement has been delivered here. It can be asked of a lost link.
+ */
+bool link_is_settled(const struct link *link, uint64_t position);
 
 /* Receives what has arrived and sends what was waiting. Returns the bytes moved. */
 uint64_t links_progress(void);

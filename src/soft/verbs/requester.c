@@ -349,7 +349,7 @@ void requester_lose_peer(struct qp *qp, const struct link *link)
 {
 	qp->sq.peer_lost = true;
 	/* It may have died with an acknowledgement delayed. */
-	if (!qp->sq.fetches && link_has_consumed(link, qp->sq.sent_until) && qp_receives(qp))
+	if (!qp->sq.fetches && link_is_settled(link, qp->sq.sent_until) && qp_receives(qp))
 		acknowledge(qp, qp->sq.next);
 	if (qp->sq.done == qp->sq.posted)
 		return;
