@@ -276,6 +276,26 @@ START_TEST(child_cannot_disturb_its_parent)
 }
 END_TEST
 
+static void wait_on_inherited_queues(int line)
+{
+	(void)line;
+	a.qp = end_create_qp(&a);
+	end_init(&a);
+	end_connect(&a, end_card(&a));
+	ck_assert_int_eq(ibv_req_notify_cq(a.send_cq, 0), 0);
+	post(&a, request(&a, IBV_WR_RDMA_WRITE, NULL));
+	await_cq_event(&a, a.send_cq);
+	expect_success(a.send_cq, 0);
+}
+
+START_TEST(child_can_poll_an_inherited_completion_channel)
+{
+	end_open(&a, (struct end_options){ 0 });
+	partner_await(partner_start(wait_on_inherited_queues));
+	ck_assert(!is_readable(a.channel->fd, 0));
+}
+END_TEST
+
 START_TEST(channel_follows_its_descriptor)
 {
 	struct rdma_cm_id *listener = cm_listen(0);
@@ -517,6 +537,7 @@ void add_peer_tests(TCase *group)
 	tcase_add_test(group, stopped_receiver_does_not_hold_datagrams_up_for_ever);
 	tcase_add_loop_test(group, caller_waits_while_the_listener_lacks_descriptors, 0, 2);
 	tcase_add_test(group, child_cannot_disturb_its_parent);
+	tcase_add_test(group, child_can_poll_an_inherited_completion_channel);
 	tcase_add_loop_test(group, channel_follows_its_descriptor, 0, 3);
 	tcase_add_test(group, port_rules_hold_between_processes);
 	tcase_add_test(group, exactly_one_of_two_rivals_gets_a_port);

@@ -69,6 +69,12 @@ void channel_attach(struct cq *cq)
 	mailbox_adopt(mailbox_of(channel));
 }
 
+void channel_adopt(struct cq *cq)
+{
+	if (cq->verbs.channel)
+		mailbox_adopt(mailbox_of(cq->verbs.channel));
+}
+
 void channel_detach(struct cq *cq)
 {
 	struct ibv_comp_channel *channel = cq->verbs.channel;

@@ -68,6 +68,9 @@ void channel_attach(struct cq *cq);
 void channel_detach(struct cq *cq);
 void channel_notify(struct cq *cq);
 
+/* A forked child is about to use @cq, and may wait on its channel's descriptor with poll(). */
+void channel_adopt(struct cq *cq);
+
 /* A context's operations. */
 int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int cq_arm(struct ibv_cq *cq, int solicited_only);

@@ -191,6 +191,8 @@ struct ibv_qp *qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr
 	qp->signal_all = init->sq_sig_all;
 	qp->events.generation = engine_generation;
 	count_uses(qp, 1);
+	channel_adopt(cq_of(init->send_cq));
+	channel_adopt(cq_of(init->recv_cq));
 	resource_add(context, &qp->resource, destroy);
 	init->cap = qp->attr.cap;
 	return &qp->verbs;
