@@ -151,8 +151,10 @@ survives_faulty_clients() {
 
 outlasts_a_lack_of_descriptors() {
 	set_up
+	# This opens the device. The next client is refused, or kept waiting if a spare queue serves it.
+	copy source "$address:first"
 	prlimit --pid "${pids[server]}" --nofile=3:
-	run_failing client "$tools/rcopy" -p "$port" source "$address"
+	start unlucky "$tools/rcopy" -p "$port" source "$address:second"
 	wait_for server has_output server 'cannot accept a connection for now'
 	prlimit --pid "${pids[server]}" --nofile=1024:
 	copy source "$address"
@@ -168,6 +170,6 @@ check "shows progress on a terminal" shows_progress_on_a_terminal
 check "reports a failed write" reports_a_failed_write
 check "hides a file until it is whole" hides_a_file_until_it_is_whole
 check "survives faulty clients" survives_faulty_clients
-# The soft device needs descriptors even to hear a request.
+# The soft device needs descriptors even to hear a new process.
 [[ $TEST_DEVICE == soft ]] || check "outlasts a lack of descriptors" outlasts_a_lack_of_descriptors
 finish

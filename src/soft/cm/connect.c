@@ -80,8 +80,7 @@ static bool listener_may_return(const struct cm_id *id)
 {
 	if (clock_now() - (id->gives_up_at - CM_PATIENCE_NS) > RETURN_GRACE_NS)
 		return false;
-	table_for_each(struct cm_id, other, &cm_ids)
-	{
+	table_for_each(struct cm_id, other, &cm_ids) {
 		if (other->state == CM_ESTABLISHED && !other->passive && other->link &&
 		    other->link->node != node_self && other->port_space == id->port_space &&
 		    sockaddr_port(&other->dest.sa) == sockaddr_port(&id->dest.sa) &&

@@ -96,8 +96,7 @@ struct cm_event *cm_raise(struct cm_id *id, enum rdma_cm_event_type type, int st
 
 void cm_unplug(void)
 {
-	table_for_each(struct cm_id, id, &cm_ids)
-	{
+	table_for_each(struct cm_id, id, &cm_ids) {
 		if (!id->has_device)
 			continue;
 		cm_hang_up(id);
@@ -113,8 +112,7 @@ void cm_unplug(void)
  */
 void cm_forked(void)
 {
-	table_for_each(struct cm_id, id, &cm_ids)
-	{
+	table_for_each(struct cm_id, id, &cm_ids) {
 		id->port.claim.count = 0;
 		id->link = NULL;
 		id->has_device = false;

@@ -27,10 +27,7 @@ void cm_leave_all(struct cm_id *id)
 static int join(struct cm_call *call, const void *address, uint64_t uid, uint64_t response)
 {
 	struct cm_id *id = call->id;
-	union sockaddr_any group = { 0 };
-
-	memcpy(&group, address, sockaddr_size(address));
-
+	union sockaddr_any group = sockaddr_copy(address);
 	union ibv_gid gid = cm_gid_of(&group);
 
 	if (!cm_is_datagram(id))

@@ -162,8 +162,7 @@ static struct cm_id *find_addressee(const struct link *link, const struct packet
 	struct cm_id *found = table_find(&cm_ids, packet->dest);
 
 	if (!packet->dest) {
-		table_for_each(struct cm_id, id, &cm_ids)
-		{
+		table_for_each(struct cm_id, id, &cm_ids) {
 			if (id->link == link && id->passive && id->peer == packet->source)
 				return id;
 		}
@@ -249,8 +248,7 @@ void cm_expire(struct timer *timer)
 /* Says what the kernel would have said for a process that died with such an id. */
 void cm_lose_link(const struct link *link)
 {
-	table_for_each(struct cm_id, id, &cm_ids)
-	{
+	table_for_each(struct cm_id, id, &cm_ids) {
 		if (id->link != link)
 			continue;
 

@@ -116,8 +116,7 @@ static int find_conflict(struct claim held, void *context)
 
 static int find_local_conflict(struct claim wanted, const struct port_use *except)
 {
-	for_each_local(use, wanted)
-	{
+	for_each_local(use, wanted) {
 		int result = use == except ? 0 : find_conflict(use->claim, &wanted);
 
 		if (result < 0)
@@ -128,7 +127,9 @@ static int find_local_conflict(struct claim wanted, const struct port_use *excep
 
 static void drop_unless_shared(struct claim claim)
 {
-	for_each_local(use, claim) if (use->claim.first == claim.first) return;
+	for_each_local(use, claim)
+		if (use->claim.first == claim.first)
+			return;
 	claim_drop(claim);
 }
 
@@ -284,7 +285,9 @@ struct port_use *port_find_listener(unsigned int space, const struct sockaddr *a
 	struct claim port = whole_port(space, ntohs(sockaddr_port(address)));
 	uint32_t place = place_of(address, false);
 
-	for_each_local(use, port) if (match_listener(use->claim, &place)) return use;
+	for_each_local(use, port)
+		if (match_listener(use->claim, &place))
+			return use;
 	return NULL;
 }
 

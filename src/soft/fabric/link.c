@@ -288,7 +288,9 @@ void link_piggyback(struct link *link, struct packet *request)
 
 void links_release_acknowledgements(void)
 {
-	links_for_each(link) if (link->state == LINK_UP) release_held(link);
+	links_for_each(link)
+		if (link->state == LINK_UP)
+			release_held(link);
 }
 
 static void run_jobs(struct link *link)
@@ -408,7 +410,8 @@ uint64_t links_progress(void)
 {
 	uint64_t moved = 0;
 
-	links_for_each(link) moved += progress(link, NULL, 0);
+	links_for_each(link)
+		moved += progress(link, NULL, 0);
 	return moved;
 }
 
@@ -425,8 +428,7 @@ void links_progress_until(const atomic_uint *count, unsigned int enough)
 
 bool links_pending(void)
 {
-	links_for_each(link)
-	{
+	links_for_each(link) {
 		_Atomic uint64_t *stamp = peek(&link->next_stamp);
 		_Atomic uint64_t *room = peek(&link->room_signal);
 
@@ -455,8 +457,7 @@ void links_flush(void)
 
 void links_audit(void)
 {
-	links_for_each(link)
-	{
+	links_for_each(link) {
 		if (link->state != LINK_UP)
 			continue;
 

@@ -142,8 +142,7 @@ static void close_descriptors(struct link *link)
 void node_leave(void)
 {
 	/* Only a forked child has links here, and it has inherited none of their memory. */
-	links_for_each(link)
-	{
+	links_for_each(link) {
 		if (link->state != LINK_FREE)
 			close_descriptors(link);
 		*link = (struct link){ .state = LINK_FREE };
@@ -235,7 +234,9 @@ static void close_link(struct link *link)
 
 void node_close_links(void)
 {
-	links_for_each(link) if (link->state != LINK_FREE) close_link(link);
+	links_for_each(link)
+		if (link->state != LINK_FREE)
+			close_link(link);
 }
 
 static int watch_socket(const struct link *link)
@@ -454,8 +455,7 @@ void node_event(uint32_t cookie)
 static void tend(struct timer *timer UNUSED)
 {
 	accept_callers();
-	links_for_each(link)
-	{
+	links_for_each(link) {
 		if (link->state == LINK_BROKEN)
 			close_link(link);
 		else if (link->state == LINK_GREETING)

@@ -44,7 +44,9 @@ void links_set_attentive(bool attentive)
 	links_attentive = attentive;
 	if (!attentive)
 		links_release_acknowledgements();
-	links_for_each(link) if (link->state == LINK_UP) poke(&link->ours->attentive, attentive);
+	links_for_each(link)
+		if (link->state == LINK_UP)
+			poke(&link->ours->attentive, attentive);
 	fence(memory_order_seq_cst);
 }
 
@@ -53,7 +55,9 @@ static void count_armed(enum wake index, bool armed)
 	armed_count[index] += armed ? 1 : -1;
 	if (armed_count[index] != (armed ? 1 : 0))
 		return;
-	links_for_each(link) if (link->state == LINK_UP) poke(&link->ours->armed[index], armed);
+	links_for_each(link)
+		if (link->state == LINK_UP)
+			poke(&link->ours->armed[index], armed);
 }
 
 void links_set_armed(enum wake queue, bool armed)
@@ -66,15 +70,15 @@ void links_set_armed(enum wake queue, bool armed)
 
 void links_answer_bells(void)
 {
-	links_for_each(link) if (link->state == LINK_UP && peek(&link->ours->rung))
-		poke(&link->ours->rung, 0);
+	links_for_each(link)
+		if (link->state == LINK_UP && peek(&link->ours->rung))
+			poke(&link->ours->rung, 0);
 	fence(memory_order_seq_cst);
 }
 
 void links_nudge(void)
 {
-	links_for_each(link)
-	{
+	links_for_each(link) {
 		if (link->state != LINK_UP || link->nudge_before <= link->peer_consumed)
 			continue;
 		if (peek(&link->theirs->consumed) < link->nudge_before && !link_is_loop(link))
@@ -88,8 +92,7 @@ bool links_share_cpu(void)
 	int cpu = sched_getcpu() + 1;
 	bool shared = false;
 
-	links_for_each(link)
-	{
+	links_for_each(link) {
 		if (link->state != LINK_UP || link_is_loop(link))
 			continue;
 		if (peek(&link->ours->cpu) != cpu)

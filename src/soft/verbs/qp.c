@@ -26,8 +26,7 @@ void qp_raise(struct qp *qp, enum ibv_event_type type)
 
 void qps_lose_link(const struct link *link)
 {
-	table_for_each(struct qp, qp, &qps)
-	{
+	table_for_each(struct qp, qp, &qps) {
 		if (qp->inherited)
 			continue;
 		if (qp->inbound.link == link) {
@@ -47,15 +46,15 @@ void qps_lose_link(const struct link *link)
 
 void qps_unplug(void)
 {
-	table_for_each(struct qp, qp, &qps) if (!qp->inherited && qp->state != IBV_QPS_RESET)
-		qp_fail(qp);
+	table_for_each(struct qp, qp, &qps)
+		if (!qp->inherited && qp->state != IBV_QPS_RESET)
+			qp_fail(qp);
 }
 
 /* The child can only destroy them. Their lists led into links that it no longer has. */
 void qps_forked(void)
 {
-	table_for_each(struct qp, qp, &qps)
-	{
+	table_for_each(struct qp, qp, &qps) {
 		qp->inherited = true;
 		qp->state = IBV_QPS_RESET;
 		qp->groups = 0;
