@@ -395,6 +395,9 @@ static int error_of(const struct rdma_cm_event *event)
 	case RDMA_CM_EVENT_DEVICE_REMOVAL:
 		return -ENETDOWN;
 	case RDMA_CM_EVENT_CONNECT_ERROR:
+		/* The CM refuses the steps that follow a reply, once the peer has withdrawn it. */
+		if (event->status == -EINVAL && !id_is_iwarp(event->id))
+			return -ECONNRESET;
 		return event->status < 0 ? event->status : -ECONNRESET;
 	case RDMA_CM_EVENT_DISCONNECTED:
 		return -ECONNRESET;

@@ -237,6 +237,28 @@ START_TEST(bad_reply_fails_the_connect)
 }
 END_TEST
 
+/* The rejection races with the steps that the client takes on the reply. */
+START_TEST(withdrawn_reply_fails_as_on_tcp)
+{
+	for (int i = 0; i < 20; i++) {
+		struct address address;
+		struct raw *raw = raw_listen(&address);
+		int fd = start_connect(address);
+
+		raw_take_request(raw);
+		raw_accept(raw);
+		must(rdma_destroy_id(raw->id));
+		await_events(fd, POLLIN);
+
+		int error = get_int(fd, SOL_SOCKET, SO_ERROR);
+
+		ck_assert_msg(!error || error == ECONNRESET || error == ECONNREFUSED, "it gave %s",
+			      strerror(error));
+		must(rclose(fd));
+	}
+}
+END_TEST
+
 static const uint32_t bad_messages[] = {
 	DATA(0x1fffffff), DATA(64 * 1024), MESSAGE(1, 1),       MESSAGE(3, 1),
 	MESSAGE(5, 1),    MAPPING(0),      MAPPING(0x1fffffff),
@@ -472,6 +494,8 @@ void add_peer_tests(Suite *suite)
 		tcase_add_test(tcase, peer_of_the_other_byte_order_gets_entries_in_its_own);
 	tcase_add_test(tcase, bad_request_is_rejected);
 	tcase_add_test(tcase, bad_reply_fails_the_connect);
+	if (!test_device_is_iwarp())
+		tcase_add_test(tcase, withdrawn_reply_fails_as_on_tcp);
 	tcase_add_test(tcase, bad_message_loses_the_connection);
 	tcase_add_test(tcase, empty_data_is_not_the_end_of_the_stream);
 	tcase_add_test(tcase, data_after_shutdown_is_never_delivered);
