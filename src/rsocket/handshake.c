@@ -118,7 +118,7 @@ void handshake_fail(struct stream *stream, int error)
 	struct sock *sock = &stream->sock;
 
 	stream->state = STREAM_IDLE;
-	if (!stream->dialling)
+	if (!stream_is_held(stream))
 		stream_release(stream);
 	/* A device that cannot reach loopback says so; siw blames the arguments instead. */
 	if (error == -EINVAL && sockaddr_is_loopback(&stream->peer.sa))
@@ -198,7 +198,8 @@ int handshake_connect(struct sock *sock, const union sockaddr_any *address)
 		return fail(EAFNOSUPPORT,
 			    "a stream rsocket cannot be disconnected for another use");
 	/* The reply can overtake the dialling thread, whose return wakes no sleeper on the link. */
-	if (stream_is_connecting(stream) || (stream->dialling && stream->state == STREAM_IDLE))
+	if (stream_is_connecting(stream) ||
+	    (stream_is_held(stream) && stream->state == STREAM_IDLE))
 		return -EALREADY;
 	stream->connect_pending = false;
 	if (stream->state != STREAM_IDLE)
@@ -250,6 +251,7 @@ static void *dial_and_report(void *argument)
 	free(dial);
 	SCOPED_LOCK(&stream->sock.file.lock);
 	stream->dialling = false;
+	stream->reply_due &= result == 0;
 	/* If it was given up meanwhile, its id is still to be released. */
 	if (stream->state == STREAM_IDLE || (result < 0 && stream->state == STREAM_CONNECTING))
 		handshake_fail(stream, stream->state == STREAM_IDLE ? 0 : result);
@@ -282,7 +284,7 @@ static int send_request(struct stream *stream)
 	/* siw waits inside the call for TCP's handshake, and the progress thread must not. */
 	if (result == 0 && id_is_iwarp(stream->id)) {
 		result = progress_spawn(dial_and_report, dial);
-		stream->dialling = result == 0;
+		stream->dialling = stream->reply_due = result == 0;
 		if (stream->dialling)
 			return 0;
 	} else if (result == 0 && rdma_connect(stream->id, &dial->parameters) != 0) {
@@ -406,16 +408,28 @@ static int error_of(const struct rdma_cm_event *event)
 	}
 }
 
+/* Nobody is left to use the connection, or to end it in order. */
+static bool is_given_up(const struct stream *stream)
+{
+	return stream->finishing || stream->state == STREAM_IDLE;
+}
+
 void handshake_event(struct stream *stream, const struct rdma_cm_event *event)
 {
 	enum rdma_cm_event_type type = event->event;
+	bool awaited = stream->reply_due && type != RDMA_CM_EVENT_ADDR_CHANGE;
 	int result = 0;
 
-	if (stream->state == STREAM_RESOLVING_ADDRESS && type == RDMA_CM_EVENT_ADDR_RESOLVED) {
+	stream->reply_due &= !awaited;
+	if (is_given_up(stream) && (awaited || stream_is_connecting(stream))) {
+		handshake_fail(stream, 0);
+		progress_schedule(&stream->sock.task, DEADLINE_NOW);
+	} else if (stream->state == STREAM_RESOLVING_ADDRESS &&
+		   type == RDMA_CM_EVENT_ADDR_RESOLVED) {
 		result = resolve_route(stream);
 	} else if (stream->state == STREAM_RESOLVING_ROUTE &&
 		   type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
-		result = stream->finishing ? -ECONNABORTED : send_request(stream);
+		result = send_request(stream);
 	} else if (stream->state == STREAM_CONNECTING && type == RDMA_CM_EVENT_ESTABLISHED) {
 		result = take_reply(stream, &event->param.conn);
 	} else if (stream->state == STREAM_ACCEPTING &&

@@ -30,7 +30,7 @@ int listener_listen(struct stream *stream, int backlog)
 	struct sock *sock = &stream->sock;
 
 	SCOPED_LOCK(&sock->file.lock);
-	if (stream->state > STREAM_LISTENING || stream->connect_pending || stream->dialling)
+	if (stream->state > STREAM_LISTENING || stream->connect_pending || stream_is_held(stream))
 		return -EINVAL;
 
 	if (stream->state == STREAM_IDLE) {

@@ -269,7 +269,7 @@ static bool tend(struct stream *stream)
 		stream->link_down = true;
 		release_link(stream);
 	}
-	return stream->sock.closed && !stream->dialling;
+	return stream->sock.closed && !stream_is_held(stream);
 }
 
 static void stream_run(struct task *task)

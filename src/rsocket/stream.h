@@ -67,6 +67,7 @@ struct stream {
 	bool connect_pending; /* No connect call has reported the outcome yet. */
 	bool name_wanted;     /* A call has waited for the local address. */
 	bool dialling;        /* A thread is inside rdma_connect() with the id. */
+	bool reply_due;       /* That call was made, and no event has told its outcome. */
 	bool link_down;       /* Nothing more can be sent or will arrive. */
 	bool device_gone;
 	bool reset;     /* As after a TCP reset. */
@@ -109,6 +110,15 @@ static inline struct stream *stream_of(struct sock *sock)
 static inline bool stream_is_connecting(const struct stream *stream)
 {
 	return stream->state > STREAM_LISTENING && stream->state < STREAM_CONNECTED;
+}
+
+/*
+ * On iWARP a connect cannot be called off: to destroy its queue pair or its id waits for the
+ * outcome. So one that is given up keeps both until then.
+ */
+static inline bool stream_is_held(const struct stream *stream)
+{
+	return stream->dialling || stream->reply_due;
 }
 
 static inline bool stream_is_live(const struct stream *stream)

@@ -263,7 +263,7 @@ void add_connect_tests(Suite *suite)
 	tcase_add_test(tcase, blocking_send_waits_for_the_connect);
 	tcase_add_test(tcase, nonblocking_refusal_is_reported_once);
 	tcase_add_test(tcase, unconnected_socket_moves_no_data);
-	tcase_add_test(tcase, abandoned_connects_leave_the_listener_working);
+	tcase_add_loop_test(tcase, abandoned_connects_leave_the_listener_working, 0, 4);
 	tcase_add_test(tcase, pending_connect_is_not_ready);
 	tcase_add_test(tcase, interrupted_connect_goes_on);
 }

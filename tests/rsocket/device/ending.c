@@ -140,6 +140,61 @@ START_TEST(exit_gives_up_on_a_peer_that_makes_no_progress)
 }
 END_TEST
 
+/* More than the progress thread frees in one turn, between which it takes an event. */
+#define CROWD 250
+
+static void listen_and_close(int link)
+{
+	int listener = new_listener();
+
+	must(rlisten(listener, CROWD));
+	tell(link, port_of(local_address(listener)));
+	hear(link);
+	must(rclose(listener));
+	hear(link);
+}
+
+static void call_in_a_crowd(int link)
+{
+	struct address server = with_port(host_address(AF_INET), (int)hear(link));
+	int fds[CROWD];
+
+	for (int i = 0; i < CROWD; i++)
+		fds[i] = start_connect(server);
+	tell(link, 0);
+	for (int i = 0; i < CROWD; i++)
+		await_events(fds[i], POLLOUT);
+	tell(link, 0);
+	for (int i = 0; i < CROWD; i++)
+		await_events(fds[i], POLLIN);
+}
+
+/* The ends take turns, so that the last step of each handshake is waiting when the server wakes. */
+START_TEST(listener_closes_as_a_crowd_of_handshakes_ends)
+{
+	struct peer server = peer_start(listen_and_close);
+	struct peer crowd = peer_start(call_in_a_crowd);
+	long port = hear(server.link);
+
+	peer_stop(server);
+	tell(crowd.link, port);
+	hear(crowd.link);
+	nap_ms(50);
+	peer_stop(crowd);
+	must(kill(server.pid, SIGCONT));
+	nap_ms(100);
+	peer_stop(server);
+	must(kill(crowd.pid, SIGCONT));
+	nap_ms(100);
+	tell(server.link, 0);
+	must(kill(server.pid, SIGCONT));
+	hear(crowd.link);
+	peer_finish(crowd);
+	tell(server.link, 0);
+	peer_finish(server);
+}
+END_TEST
+
 void add_ending_tests(Suite *suite)
 {
 	TCase *tcase = add_case(suite, "ending", NULL);
@@ -148,4 +203,7 @@ void add_ending_tests(Suite *suite)
 	tcase_add_test(tcase, finished_stream_ends_cleanly_though_the_peer_dies);
 	tcase_add_test(tcase, exit_waits_for_a_peer_that_is_slow);
 	tcase_add_test(tcase, exit_gives_up_on_a_peer_that_makes_no_progress);
+	/* In emulation the first would be gone before the last had come. */
+	if (test_device_is("soft"))
+		tcase_add_loop_test(tcase, listener_closes_as_a_crowd_of_handshakes_ends, 0, 4);
 }
