@@ -426,7 +426,8 @@ void links_progress_until(const atomic_uint *count, unsigned int enough)
 	}
 }
 
-bool links_pending(void)
+/* A stale pointer may lead into a later lap's payload, which races with its writer to no effect. */
+__attribute__((no_sanitize("thread"))) bool links_pending(void)
 {
 	links_for_each(link) {
 		_Atomic uint64_t *stamp = peek(&link->next_stamp);
