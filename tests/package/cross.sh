@@ -108,18 +108,19 @@ serves_debians_riostream() {
 
 # The ends meet in the background, and a busy machine may finish a transfer first.
 shim_moves_to_native() {
-	wait_until transfer_has_moved
+	wait_until shim_transfers auto '[1-9][0-9]* by RDMA'
 }
 
-transfer_has_moved() {
+# shim_transfers MODE REGEX: the server's log must match.
+shim_transfers() {
 	local preloaded="$build/src/rsocket/preload/librspreload.so $preloaded"
 	local options=(-T sockets -T verify -T async -I 100 -C 10 -S 65536)
 
-	export HAWSER_LOG=info HAWSER_SOCKETS_THRESHOLD=0
+	export HAWSER_LOG=debug HAWSER_SOCKETS_THRESHOLD=0 HAWSER_SOCKETS=$1
 	start_server server foreign "$build/tools/rstream" -p 0 "${options[@]}"
 	run client native --sockets "$TEST_BUILD/tools/rstream" -s 127.0.0.1 -p "$port" "${options[@]}"
 	await server
-	has_output server '[1-9][0-9]* by RDMA'
+	has_output server "$2"
 }
 
 static_client() {
@@ -149,7 +150,14 @@ for choice in "${choices[@]}"; do
 	check "$choice: rping with an x86-64 peer" pings_native
 	check "$choice: Debian's riostream runs on it" serves_debians_riostream
 	is_long || continue
-	check "$choice: the shim moves a connection with an x86-64 peer" shim_moves_to_native
+	check "$choice: the shim in direct mode, with an x86-64 peer" shim_transfers direct 'rsocket .* is connected'
+	if [[ $architecture == arm64 ]]; then
+		# qemu-user passes on four bytes of TCP_INFO, and the shim moves no stream that it cannot count.
+		check "$choice: the shim meets an x86-64 peer, and keeps the data right" \
+			wait_until shim_transfers auto 'rsocket .* is connected'
+	else
+		check "$choice: the shim moves a connection with an x86-64 peer" shim_moves_to_native
+	fi
 	check "$choice: links statically" links_static
 done
 finish

@@ -28,7 +28,13 @@
 #define MEMORY_SLACK 512
 /* Under the shim a connection may not have moved yet at the first rest. These KiB go with that. */
 #define HEAP_PER_DESCRIPTOR 16
-#define RESIDENT_PER_DESCRIPTOR 64
+#define MAPPED_PER_DESCRIPTOR 64
+
+enum {
+	STATM_SHARED = 2,
+	STATM_DATA = 5,
+	STATM_FIELDS
+};
 
 static const struct cli cli = {
 	.usage = "soak [OPTION...] ADDRESS",
@@ -39,7 +45,7 @@ static const struct cli cli = {
 			CLI_OPTION('t', "SECONDS", "time at work (4)"),
 			CLI_OPTION('c', "COUNT", "rests in that time (2)"),
 			CLI_OPTION('m', NULL,
-				   "judge resident memory too, which takes a minute to fill"),
+				   "judge mapped memory too, which takes a minute to fill"),
 			{ 0 },
 		},
 	.operands = true,
@@ -49,12 +55,16 @@ static const struct cli cli = {
 struct weight {
 	size_t descriptors;
 	size_t heap;
-	size_t resident;
+	/*
+	 * All private memory that can be written, and what is resident of the rest. That bounds the
+	 * resident size, which itself creeps up as a buffer's pages are first touched.
+	 */
+	size_t mapped;
 };
 
 struct board *board;
 static size_t connections = 400;
-static bool judges_resident;
+static bool judges_mapped;
 static pid_t pids[PROCESSES];
 static struct weight first[FIRST_VICTIM];
 static size_t kills;
@@ -159,7 +169,13 @@ static struct weight weigh(int process)
 
 	if (!folder || !sizes || !fgets(text, sizeof(text), sizes))
 		die_errno("cannot look into a process");
-	weight.resident = strtoul(strchr(text, ' '), NULL, 10) * (size_t)getpagesize() / 1024;
+
+	size_t pages[STATM_FIELDS];
+	char *field = text;
+
+	for (size_t i = 0; i < STATM_FIELDS; i++)
+		pages[i] = strtoul(field, &field, 10);
+	weight.mapped = (pages[STATM_SHARED] + pages[STATM_DATA]) * (size_t)getpagesize() / 1024;
 	for (struct dirent *entry; (entry = readdir(folder));)
 		weight.descriptors += entry->d_name[0] != '.';
 	closedir(folder);
@@ -185,8 +201,8 @@ static bool is_flat(int process, struct weight weight)
 	size_t gained = weight.descriptors - min(before->descriptors, weight.descriptors);
 
 	return is_near(weight.heap, before->heap + gained * HEAP_PER_DESCRIPTOR) &&
-	       (!judges_resident ||
-		is_near(weight.resident, before->resident + gained * RESIDENT_PER_DESCRIPTOR));
+	       (!judges_mapped ||
+		is_near(weight.mapped, before->mapped + gained * MAPPED_PER_DESCRIPTOR));
 }
 
 /* Closes finish in the background, so a process gets time to come down to its weight. */
@@ -203,7 +219,7 @@ static void judge(const char *label)
 
 		while (!is_flat(process, weight = weigh(process)) && deadline_left(deadline))
 			tick();
-		printf(" %11zu %8zu %8zu", weight.descriptors, weight.heap, weight.resident);
+		printf(" %11zu %8zu %8zu", weight.descriptors, weight.heap, weight.mapped);
 		if (!is_flat(process, weight))
 			die("the %s has grown", process == SERVER ? "server" : "client");
 		if (!first[process].descriptors)
@@ -228,7 +244,7 @@ int main(int argc, char **argv)
 		die_errno("cannot share memory");
 	for (int key; (key = cli_next(&cli, argc, argv));) {
 		board->rsockets |= key == 'r';
-		judges_resident |= key == 'm';
+		judges_mapped |= key == 'm';
 		if (key == 'n')
 			connections = cli_number(20, 100000);
 		else if (key == 't')
@@ -249,7 +265,7 @@ int main(int argc, char **argv)
 	for (int process = RESIDENT; process < PROCESSES; process++)
 		start(process);
 	command(REST);
-	puts("         server: fds heap KiB  RSS KiB client: fds heap KiB  RSS KiB  accepted");
+	puts("         server: fds heap KiB   mapped client: fds heap KiB   mapped  accepted");
 	for (int64_t rest = 1; rest <= rests; rest++) {
 		char label[32];
 
