@@ -237,10 +237,12 @@ all_break() {
 	done
 }
 
-# link_down END WORKLOAD...
+# link_down server|client WORKLOAD...: always at end 1. Its QEMU writes to a blocking socket, and
+# would freeze the whole guest if end 2 stopped reading.
 link_down() {
+	[[ $1 == server ]] || servers=2 clients=1
 	prepare "${@:2}"
-	strike on "$1" links_down
+	strike on 1 links_down
 	all_break server client
 }
 
@@ -361,8 +363,9 @@ if [[ ${TEST_LONG-} ]]; then
 		done
 		scenario "$type: most packets change places" "$type" scrambled rping redis rsocket
 		scenario "$type: a second's outage" "$type" brief_outage rping redis rsocket shim "${waiting[@]}"
-		scenario "$type: the server's link goes down" "$type" link_down 1 "${busy[@]}" "${waiting[@]}"
-		scenario "$type: the client's link goes down" "$type" link_down 2 "${busy[@]}" "${waiting[@]}"
+		for side in server client; do
+			scenario "$type: the $side's link goes down" "$type" link_down "$side" "${busy[@]}" "${waiting[@]}"
+		done
 		for end in 1 2; do
 			scenario "$type: the device at end $end is deleted under the shim" "$type" \
 				deleted_under_shim "$end" redis shim shim-idle shim-stalled
@@ -382,7 +385,7 @@ else
 	scenario "RoCE is dropped while TCP lives" rxe roce_dropped shim shim-stalled
 	scenario "a device is deleted under the shim" rxe,siw deleted_under_shim 1 shim shim-stalled
 	scenario "a device is deleted" rxe,siw deleted_with_event server rping rsocket
-	scenario "a link goes down" rxe,siw link_down 1 rping rstream
+	scenario "a link goes down" rxe,siw link_down server rping rstream
 	scenario "Open MPI runs a job" rxe mpi rxe
 	scenario "a guest loses power" rxe,siw power_cut server rping rsocket-idle shim-idle
 fi
