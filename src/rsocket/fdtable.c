@@ -13,8 +13,7 @@
 struct slot {
 	_Atomic(struct file *) file;
 	atomic_uint readers;
-	/* The file that one borrower is using. Whoever removes it leaves a reference, and says so.
-	 */
+	/* The file that one borrower has. Whoever removes it leaves a reference, and says so. */
 	_Atomic uintptr_t lent;
 };
 
