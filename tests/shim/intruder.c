@@ -168,6 +168,16 @@ START_TEST(squatter_gets_nothing_and_tcp_goes_on)
 }
 END_TEST
 
+START_TEST(move_goes_on_when_the_servers_port_is_taken)
+{
+	struct pair pair = stream_pair();
+	struct address place = local_address(pair.server);
+
+	must(rdma_bind_addr(new_id(), &place.sa));
+	exchange_until_moved(pair);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
 	Suite *suite = suite_create("intruder");
@@ -176,5 +186,6 @@ Suite *test_suite(void)
 	tcase_add_loop_test(group, intruder_gets_nothing_and_the_move_goes_on, 0,
 			    COUNT(hello_sizes));
 	tcase_add_test(group, squatter_gets_nothing_and_tcp_goes_on);
+	tcase_add_test(group, move_goes_on_when_the_servers_port_is_taken);
 	return suite;
 }

@@ -39,6 +39,7 @@ contexts = executable(
   link_with: shared_library('early', 'early.c'),
   dependencies: shim_test_dep,
 )
+crowd = executable('crowd', ['crowd.c', shim_support], dependencies: shim_test_dep)
 handover = executable(
   'handover',
   ['handover.c', shim_support],
@@ -60,6 +61,7 @@ foreach row : [
   ['sockets-auto', 'auto', sockets_on_libc, ['soft', 'hardware']],
   ['sockets-direct', 'direct', sockets_on_libc, ['soft', 'hardware']],
   ['contexts', 'auto', contexts, ['soft', 'hardware']],
+  ['crowd', 'eager', crowd, ['soft']],
   ['handover', 'auto', handover, moving_devices],
   ['intruder', 'auto', intruder, moving_devices],
 ]

@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "moved.h"
 
-struct pair moved_pair(void)
+void exchange_until_moved(struct pair pair)
 {
-	struct pair pair = stream_pair();
-
 	for (int64_t since = now_ms(); !is_on_rdma(pair.client) || !is_on_rdma(pair.server);) {
 		keep_waiting(since, "the move");
 		for (int i = 0; i < 8; i++)
 			exchange(pair);
 	}
+}
+
+struct pair moved_pair(void)
+{
+	struct pair pair = stream_pair();
+
+	exchange_until_moved(pair);
 	return pair;
 }
 

@@ -5,6 +5,7 @@
 #include "own_record.h"
 #include "support.h"
 
+void exchange_until_moved(struct pair pair);
 struct pair moved_pair(void);
 
 /* The two halves of the same between processes. */

@@ -113,18 +113,36 @@ static bool may_be_iwarp(const struct rdma_cm_id *id)
 	return found;
 }
 
-/* Binding finds the device, so both ends do it first. */
-static struct stream *create_bound(struct meeting *meeting, in_port_t port)
+/*
+ * Callers share the port that they have on TCP, if they can. One that the CM chose would come from
+ * the range of TCP's clients, and so might be the meeting place of a later connection.
+ */
+static int bind_caller(struct stream *stream, union sockaddr_any address)
 {
-	union sockaddr_any address = meeting->conn->local;
+	socklen_t size = sockaddr_size(&address.sa);
+	int result = -EADDRINUSE;
+
+	stream->sock.options.reuse_address = true;
+	if (be16toh(sockaddr_port(&address.sa)) >= IPPORT_RESERVED)
+		result = sock_bind(&stream->sock, &address.sa, size);
+	if (result != -EADDRINUSE && result != -EACCES)
+		return result;
+	sockaddr_set_port(&address.sa, 0);
+	return sock_bind(&stream->sock, &address.sa, size);
+}
+
+/* Binding finds the device, so both ends do it first. */
+static struct stream *create_bound(struct meeting *meeting)
+{
+	const union sockaddr_any *address = &meeting->conn->local;
 	struct stream *stream = create_stream(meeting);
 	enum reason reason = REASON_FAILED;
+	int result = -ENOMEM;
 
-	sockaddr_set_port(&address.sa, port);
-
-	int result = stream ? sock_bind(&stream->sock, &address.sa, sockaddr_size(&address.sa))
-			    : -ENOMEM;
-
+	if (stream && meeting->conn->accepted)
+		result = bind_caller(stream, *address);
+	else if (stream)
+		result = sock_bind(&stream->sock, &address->sa, sockaddr_size(&address->sa));
 	if (result == 0)
 		meeting->device = stream->id->verbs;
 	if (result == -EADDRNOTAVAIL)
@@ -157,7 +175,7 @@ static void take_callers(struct meeting *meeting)
 	struct stream *caller;
 
 	if (!meeting->listener) {
-		meeting->listener = create_bound(meeting, sockaddr_port(&conn->local.sa));
+		meeting->listener = create_bound(meeting);
 		if (!meeting->listener)
 			return;
 		if (listener_listen(meeting->listener, MEETING_CANDIDATES) < 0)
@@ -181,7 +199,7 @@ static void call(struct meeting *meeting)
 		return;
 	}
 
-	struct stream *stream = create_bound(meeting, 0);
+	struct stream *stream = create_bound(meeting);
 
 	if (!stream)
 		return;

@@ -125,12 +125,18 @@ static int find_local_conflict(struct claim wanted, const struct port_use *excep
 	return 0;
 }
 
-static void drop_unless_shared(struct claim claim)
+static bool is_held(struct claim claim)
 {
 	for_each_local(use, claim)
 		if (use->claim.first == claim.first)
-			return;
-	claim_drop(claim);
+			return true;
+	return false;
+}
+
+static void drop_unless_shared(struct claim claim)
+{
+	if (!is_held(claim))
+		claim_drop(claim);
 }
 
 /* Claims first and looks second, so that of two rivals at least one sees the other. */
@@ -224,7 +230,8 @@ int port_bind(struct port_use *use, const struct port_request *request)
 
 	struct claim claim =
 		claim_for(request, port, request->reusable ? HOLDER_REUSABLE : HOLDER_EXCLUSIVE);
-	int result = take(claim, NULL);
+	/* No rival can have got in beside a claim that this process shares already. */
+	int result = request->reusable && is_held(claim) ? 0 : take(claim, NULL);
 
 	if (result < 0)
 		return fail(-result, "soft: cannot bind %s",
