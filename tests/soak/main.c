@@ -28,7 +28,6 @@
 #define MEMORY_SLACK 512
 /* Under the shim a connection may not have moved yet at the first rest. These KiB go with that. */
 #define HEAP_PER_DESCRIPTOR 16
-#define MAPPED_PER_DESCRIPTOR 64
 
 enum {
 	STATM_SHARED = 2,
@@ -67,7 +66,6 @@ static size_t connections = 400;
 static bool judges_mapped;
 static pid_t pids[PROCESSES];
 static struct weight first[FIRST_VICTIM];
-static size_t most_gained[FIRST_VICTIM];
 static size_t kills;
 static size_t signals;
 
@@ -201,13 +199,8 @@ static bool is_flat(int process, struct weight weight)
 
 	size_t gained = weight.descriptors - min(before->descriptors, weight.descriptors);
 
-	/* malloc keeps mapped what it once needed. */
-	most_gained[process] = max(most_gained[process], gained);
-
 	return is_near(weight.heap, before->heap + gained * HEAP_PER_DESCRIPTOR) &&
-	       (!judges_mapped ||
-		is_near(weight.mapped,
-			before->mapped + most_gained[process] * MAPPED_PER_DESCRIPTOR));
+	       (!judges_mapped || is_near(weight.mapped, before->mapped));
 }
 
 /* Closes finish in the background, so a process gets time to come down to its weight. */
