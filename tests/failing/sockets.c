@@ -47,9 +47,11 @@ static bool set_option(struct role *role, int fd, int level, int name, int value
 static bool open_socket(struct end *end, int *fd, int type)
 {
 	struct role *role = end->role;
+	/* If two UDP sockets have SO_REUSEADDR, the kernel may choose the same port for both. */
+	int option = type == SOCK_STREAM ? SO_REUSEADDR : SO_BROADCAST;
 
 	return TRY((*fd = rsocket(AF_INET, type, 0)) >= 0) &&
-	       set_option(role, *fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+	       set_option(role, *fd, SOL_SOCKET, option, 1) &&
 	       (!end->polls || (set_option(role, *fd, SOL_RDMA, RDMA_IOMAPSIZE, 1) &&
 				TRY(!rfcntl(*fd, F_SETFL, O_NONBLOCK))));
 }
