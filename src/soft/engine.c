@@ -53,10 +53,8 @@ static __thread struct {
 	bool taking_turns; /* With a peer on the same processor. */
 } poller __attribute__((tls_model("initial-exec")));
 
-void engine_lock(void)
+static void contend(void)
 {
-	if (likely(pthread_mutex_trylock(&engine.lock) == 0))
-		return;
 	engine.contenders++;
 	for (int spins = 0; pthread_mutex_trylock(&engine.lock) != 0; spins++) {
 		if (spins == LOCK_SPINS) {
@@ -68,6 +66,13 @@ void engine_lock(void)
 	engine.contenders--;
 }
 
+void engine_lock(void)
+{
+	if (unlikely(pthread_mutex_trylock(&engine.lock) != 0))
+		contend();
+	announce_locked(&engine.lock);
+}
+
 void engine_unlock(void)
 {
 	links_flush();
@@ -76,6 +81,7 @@ void engine_unlock(void)
 
 	if (unlikely(kick))
 		engine.wakes_at = DEADLINE_NOW;
+	announce_unlocking(&engine.lock);
 	pthread_mutex_unlock(&engine.lock);
 	if (unlikely(kick))
 		sys_signal(engine.kick_fd);

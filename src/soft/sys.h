@@ -36,6 +36,16 @@ static inline void sys_unsignal(int event_fd)
 #define fence(order) atomic_thread_fence(order)
 #endif
 
+/* ThreadSanitizer overlooks the locking of a thread that was cancelled in sem_wait(). */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define announce_locked(mutex) __tsan_acquire(mutex)
+#define announce_unlocking(mutex) __tsan_release(mutex)
+#else
+#define announce_locked(mutex) (void)(mutex)
+#define announce_unlocking(mutex) (void)(mutex)
+#endif
+
 /* The output function of SplitMix64: consecutive inputs give unrelated results. */
 static inline uint64_t scramble(uint64_t x)
 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Calls that overlap. */
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "pair.h"
 
@@ -162,6 +163,11 @@ START_TEST(a_waiting_thread_can_be_cancelled)
 	struct rdma_event_channel *channel = new_channel();
 	pthread_t reader = start_thread(read_event, channel);
 
+	/* Either order must work. This makes it likely that the reader sleeps through a call. */
+	if (_i) {
+		usleep(50000);
+		rdma_destroy_id(new_id(channel, RDMA_PS_TCP));
+	}
 	expect_ok(pthread_cancel(reader));
 	ck_assert_ptr_eq(join_thread(reader), PTHREAD_CANCELED);
 	rdma_destroy_id(routed_id(channel, RDMA_PS_TCP, &address));
@@ -178,7 +184,7 @@ Suite *test_suite(void)
 	tcase_add_test(group, destroying_the_qp_races_with_the_reply);
 	tcase_add_test(group, destroy_and_migrate_wait_for_acks_and_name_them);
 	tcase_add_test(group, destroying_an_id_races_with_its_event);
-	tcase_add_test(group, a_waiting_thread_can_be_cancelled);
+	tcase_add_loop_test(group, a_waiting_thread_can_be_cancelled, 0, 2);
 	suite_add_tcase(suite, group);
 	return suite;
 }
